@@ -1,0 +1,1 @@
+"""Price calls, add them up, and set them against what was stated or invoiced."""

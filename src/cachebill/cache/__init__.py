@@ -1,0 +1,1 @@
+"""The model of providers' prompt caches, and everything built on it."""

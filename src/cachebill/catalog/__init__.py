@@ -1,0 +1,1 @@
+"""Dated, sourced data: hosts, prices, cache rules, effort levels and exchange rates."""

@@ -1,0 +1,85 @@
+"""The `cachebill` command. Each subcommand is a module here, imported only when it runs."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from cachebill.core.errors import CachebillError
+
+# Name, module and summary. The summaries stand here so that `--help` imports no command.
+_COMMANDS = {
+    "audit": ("audit", "The bill, what the cache lost, and alerts (the default)."),
+    "report": ("report", "Totals by day, model, tag and more."),
+    "calls": ("calls", "One row per call, or one call in full."),
+    "check": ("check", "Fail a build when requests break the cache."),
+    "replay": ("replay", "The same traffic under other cache policies."),
+    "plan": ("plan", "The cost of a workload that does not exist yet."),
+    "proxy": ("proxy", "Meter live traffic from any language."),
+    "ui": ("ui", "Serve the local dashboard."),
+    "import": ("import_", "Add log files to the ledger."),
+    "export": ("export", "Write calls or a monthly statement for other tools."),
+    "prune": ("prune", "Drop old calls from the ledger."),
+    "reconcile": ("reconcile", "Set our figures against the provider's."),
+    "prices": ("prices", "Show or update the price catalog."),
+    "probe": ("probe", "Re-measure what a provider claims."),
+    "emulate": ("emulate", "Serve a local stand-in for a provider."),
+}
+_COULD_NOT_DO_THE_JOB = 2
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"{__name__}.{_COMMANDS[cmd_name][0]}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing and (not args or _belongs_to_audit(args[0])):
+            args = ["audit", *args]
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # The reader has all it wants. Without this, Python complains when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(0)
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
+        except (CachebillError, OSError) as error:
+            from cachebill.views.text import printable
+
+            click.echo(f"Error: {printable(str(error), keep_lines=True)}", err=True)
+            ctx.exit(_COULD_NOT_DO_THE_JOB)
+
+
+def _belongs_to_audit(argument: str) -> bool:
+    if argument in _COMMANDS or argument in ("-h", "--help", "--version"):
+        return False
+    return argument.startswith("-") or not argument.isidentifier() or os.access(argument, os.F_OK)
+
+
+@click.group(cls=_Commands, name="cachebill", context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="cachebill")
+def main() -> None:
+    """What each LLM call really cost, why the prompt cache missed, and what a fix saves.
+
+    \b
+    Examples:
+      cachebill audit --example      a small synthetic log
+      cachebill audit logs/          your own logs
+      cachebill                      the ledger and your coding agents' logs
+    """

@@ -1,0 +1,107 @@
+"""One call to a model: as it crossed the wire, and as cachebill knows it."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+from msgspec import Struct
+
+from cachebill.core.miss import Cause, Miss
+from cachebill.core.money import Money, to_usd_or_none
+from cachebill.core.prompt import Prompt
+from cachebill.core.usage import NO_TOKENS, Rates, Tokens, Usage
+
+
+class Exchange(Struct, kw_only=True):
+    """A request and its answer, not yet interpreted. It never holds a credential."""
+
+    url: str = ""
+    provider: str = ""  # overrides what the URL's host suggests
+    id: str = ""
+    started: float | None = None
+    committed: float | None = None  # the call is no later than this
+    status: int = 200
+    request: Any = None  # JSON as bytes, `msgspec.Raw` or parsed
+    response: Any = None  # likewise; or else
+    stream: bytes | None = None  # server-sent events or an AWS event stream
+    request_headers: dict[str, str] | None = None  # lower case; only those that affect cost or cache
+    response_headers: dict[str, str] | None = None  # lower case
+    first_byte_ms: float | None = None
+    interrupted: bool = False
+    account: str = ""  # a keyed fingerprint of the credential
+    sequence: str = ""
+    tags: dict[str, str] | None = None
+
+
+class Call(Struct, array_like=True, gc=False):
+    """A source fills in the facts, `billing` the money and `cache` the diagnosis."""
+
+    id: str
+    started: float | None  # Unix seconds
+    provider: str  # a host of the catalog, else the URL's host name
+    model: str  # as served
+    usage: Usage | None  # None: unknown, which is not the same as free
+    source: str = ""  # the log format, or `live`
+    response_id: str = ""
+    session: str = ""
+    # Calls of one thread extend each other's prompts. Set by logs that hold no request bodies.
+    thread: str = ""
+    project: str = ""
+    effort: str = ""
+    hint: Cause | None = None  # the provider's or the log's own word on a miss
+    upstream: str = ""  # who served the call behind a router
+    requested_model: str = ""  # only where it differs from `model` by more than spelling
+    account: str = ""
+    status: int = 200
+    committed: float | None = None  # dates the prices of a call without `started`
+    first_byte_ms: float | None = None
+    labels: dict[str, str] | None = None  # read them through `tags`
+    prompt: Prompt | None = None
+
+    rates: Rates | None = None
+    computed: Money | None = None
+    reported: Money | None = None
+    estimated: bool = False  # of `computed`
+
+    expected_read: int | None = None
+    miss: Miss | None = None
+    # Where autopilot edited the request: input cost as the application wrote it, minus as sent.
+    autopilot_saving: Money | None = None
+
+    @property
+    def time(self) -> datetime | None:
+        return None if self.started is None else datetime.fromtimestamp(self.started, UTC)
+
+    @property
+    def tokens(self) -> Tokens:
+        return self.usage.tokens if self.usage else NO_TOKENS
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return self.labels or {}
+
+    @property
+    def cost(self) -> Money | None:
+        return self.computed if self.reported is None else self.reported
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.miss.cause if self.miss else None
+
+    @property
+    def computed_usd(self) -> Decimal | None:
+        return to_usd_or_none(self.computed)
+
+    @property
+    def reported_usd(self) -> Decimal | None:
+        return to_usd_or_none(self.reported)
+
+    @property
+    def cost_usd(self) -> Decimal | None:
+        return to_usd_or_none(self.cost)
+
+    @property
+    def lost_usd(self) -> Decimal | None:
+        if self.miss:
+            return to_usd_or_none(self.miss.lost)
+        return None if self.cost is None else Decimal(0)

@@ -1,0 +1,17 @@
+"""Errors whose message tells the user what is wrong and what to do."""
+
+
+class CachebillError(Exception):
+    """The job could not be done. The command line prints the message and exits with 2."""
+
+
+class InputError(CachebillError, ValueError):
+    """A record, body or argument cannot be read. Log readers report it and go on."""
+
+
+class SettingsError(CachebillError):
+    """`cachebill.toml` is wrong."""
+
+
+class LedgerError(CachebillError):
+    """The ledger cannot be opened, read or written."""

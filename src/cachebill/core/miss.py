@@ -1,0 +1,82 @@
+"""Why a call missed the cache, and misses grouped into findings."""
+
+from decimal import Decimal
+from enum import StrEnum
+
+from msgspec import Struct
+
+from cachebill.core.money import Money, to_usd_or_none
+
+
+class Cause(StrEnum):
+    """In order of precedence: of the causes that cost a call its hit, the first is named."""
+
+    COMPACTED = "compacted"
+    MODEL_CHANGED = "model_changed"
+    UPSTREAM_CHANGED = "upstream_changed"
+    EXPIRED = "expired"
+    EFFORT_CHANGED = "effort_changed"
+    SETTING_CHANGED = "setting_changed"
+    TOOL_ORDER = "tool_order"
+    KEY_ORDER = "key_order"
+    VOLATILE_VALUE = "volatile_value"
+    TOOLS_CHANGED = "tools_changed"
+    SYSTEM_CHANGED = "system_changed"
+    HISTORY_EDITED = "history_edited"
+    BELOW_MINIMUM = "below_minimum"
+    NO_MARKER = "no_marker"
+    MARKER_MISPLACED = "marker_misplaced"
+    LOOKBACK = "lookback"
+    PARALLEL_START = "parallel_start"
+    UNREAD_WRITE = "unread_write"
+    PROVIDER_MISS = "provider_miss"
+    UNKNOWN = "unknown"
+
+
+class Miss(Struct, array_like=True, gc=False):
+    """One call's loss. It holds no prompt text, so it may be stored."""
+
+    cause: Cause
+    tokens: int = 0  # sent before, yet not read
+    lost: Money | None = None  # None where the call has no price
+    at: str = ""  # a block such as `system[0]`, or the name of a setting
+    offset: int | None = None  # the first differing byte of that block
+    value_kind: str = ""  # of a volatile value: date, time, uuid, counter, name or text
+    earlier_id: str = ""  # the call whose entry it should have read
+    pause: float | None = None  # seconds since that call
+
+
+class Excerpt(Struct, frozen=True):
+    """A change in its context: `lead + before + trail` became `lead + after + trail`."""
+
+    lead: str
+    before: str
+    after: str
+    trail: str
+
+
+class Finding(Struct):
+    """Like misses, with their fix and what replaying the traffic with it saves."""
+
+    cause: Cause
+    at: str | None
+    call_ids: list[str]
+    lost: Money | None
+    fix: str
+    saving: Money | None = None  # None where the fix cannot be replayed
+    detail: str = ""  # one sentence on what happened, free of prompt text
+    offset: int | None = None
+    value_kind: str = ""
+    excerpt: Excerpt | None = None  # only while the log's text is at hand
+
+    @property
+    def calls(self) -> int:
+        return len(self.call_ids)
+
+    @property
+    def lost_usd(self) -> Decimal | None:
+        return to_usd_or_none(self.lost)
+
+    @property
+    def saving_usd(self) -> Decimal | None:
+        return to_usd_or_none(self.saving)

@@ -1,0 +1,39 @@
+"""Exact money: whole femto-dollars inside, `Decimal` at the edges."""
+
+from decimal import Context, Decimal
+from typing import TypeAlias
+
+from msgspec import Struct
+
+# 10^-15 USD. A price per million tokens with nine decimals is still a whole number per token.
+Money: TypeAlias = int
+
+_DIGITS = 15
+USD: Money = 10**_DIGITS
+# The default context keeps 28 digits, too few for 10^12 USD to the femto-dollar.
+EXACT = Context(prec=60)
+
+
+def from_usd(amount: Decimal | int | str) -> Money:
+    return round(Decimal(amount).scaleb(_DIGITS, EXACT))
+
+
+def to_usd(money: Money) -> Decimal:
+    """The amount without trailing zeros. Print it with `format(amount, "f")`."""
+    whole, fraction = divmod(money, USD)
+    return Decimal(money).scaleb(-_DIGITS, EXACT).normalize(EXACT) if fraction else Decimal(whole)
+
+
+def to_usd_or_none(money: Money | None) -> Decimal | None:
+    return None if money is None else to_usd(money)
+
+
+def scale(money: Money, factor: Decimal) -> Money:
+    return round(EXACT.multiply(money, factor))
+
+
+class Stated(Struct, frozen=True, array_like=True, gc=False):
+    """A cost as the provider stated it, in whole units of its own currency."""
+
+    amount: Decimal
+    currency: str = "USD"

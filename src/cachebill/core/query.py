@@ -1,0 +1,101 @@
+"""Which calls to look at, and the totals that come back."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, tzinfo
+from decimal import Decimal
+from typing import Protocol, TypeAlias
+
+from msgspec import Struct
+
+from cachebill.core.call import Call
+from cachebill.core.money import Money, to_usd
+from cachebill.core.usage import NO_TOKENS, Tokens
+
+# Group keys cut in the selection's zone, with the `strftime` format of their values.
+PERIODS = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
+# The UTC day, which picks a call's exchange rate.
+RATE_DAY = "rate_day"
+# Keys that are attributes of a call. Any other key names a tag.
+FIELDS = (
+    "provider",
+    "model",
+    "upstream",
+    "session",
+    "project",
+    "effort",
+    "source",
+    "cause",
+    "requested_model",
+)
+
+Group: TypeAlias = tuple[str | None, ...]  # None where a call has no value for the key
+
+
+class Selection(Struct, frozen=True):
+    since: float | None = None  # Unix seconds, inclusive
+    until: float | None = None  # exclusive
+    where: tuple[tuple[str, str], ...] = ()  # values of one key are alternatives
+    zone: tzinfo = UTC
+
+
+class Total(Struct, gc=False):
+    """Sums over calls. Every field adds up, so totals merge."""
+
+    calls: int = 0
+    unpriced_calls: int = 0  # without a price or without usage
+    estimated_calls: int = 0
+    lower_bound_calls: int = 0
+    tokens: Tokens = NO_TOKENS
+    cost: Money = 0  # reported, else computed
+    estimated_cost: Money = 0
+    lost: Money = 0
+    autopilot_saving: Money = 0
+
+    # Tokens times their calls' rates. Tool fees and mark-ups make up the rest of `cost`.
+    input_cost: Money = 0
+    cache_read_cost: Money = 0
+    cache_write_short_cost: Money = 0
+    cache_write_long_cost: Money = 0
+    output_cost: Money = 0
+    reasoning_cost: Money = 0
+    uncached_input_cost: Money = 0  # had all input been fresh
+
+    # Over the calls that have both a reported and a computed cost.
+    billed: Money = 0
+    listed: Money = 0
+
+    # Over the calls with a time to first byte; a hit reads at least half of its input.
+    timed_hits: int = 0
+    hit_first_byte_ms: float = 0
+    timed_misses: int = 0
+    miss_first_byte_ms: float = 0
+
+    def __add__(self, other: "Total") -> "Total":
+        return Total(*[getattr(self, name) + getattr(other, name) for name in self.__struct_fields__])
+
+    @property
+    def cost_usd(self) -> Decimal | None:
+        return None if 0 < self.calls == self.unpriced_calls else to_usd(self.cost)
+
+    @property
+    def hit_rate(self) -> float | None:
+        return self.tokens.hit_rate
+
+    @property
+    def weighted_input_tokens(self) -> Decimal:
+        return self.tokens.weighted_input
+
+    @property
+    def cache_saving(self) -> Money:
+        """What caching saved against none, after the write premiums."""
+        writes = self.cache_write_short_cost + self.cache_write_long_cost
+        return self.uncached_input_cost - self.input_cost - self.cache_read_cost - writes
+
+
+class Traffic(Protocol):
+    """Priced calls, whether read from files or kept in a ledger."""
+
+    def calls(self, selection: Selection) -> Iterable[Call]:
+        """In time order."""
+
+    def totals(self, selection: Selection, by: Sequence[str]) -> dict[Group, Total]: ...

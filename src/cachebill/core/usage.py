@@ -1,0 +1,99 @@
+"""What a call consumed, and the rates that turn it into money."""
+
+from decimal import Decimal
+
+from msgspec import Struct
+
+from cachebill.core.money import EXACT, Money, Stated
+
+
+class Tokens(Struct, frozen=True, array_like=True, gc=False):
+    """Disjoint counts: `input` is fresh input only, and `output` leaves out reasoning."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write_short: int = 0
+    cache_write_long: int = 0
+    output: int = 0
+    reasoning: int = 0
+
+    @property
+    def written(self) -> int:
+        return self.cache_write_short + self.cache_write_long
+
+    @property
+    def prompt(self) -> int:
+        """All input: fresh, read and written."""
+        return self.input + self.cache_read + self.cache_write_short + self.cache_write_long
+
+    @property
+    def hit_rate(self) -> float | None:
+        return self.cache_read / self.prompt if self.prompt else None
+
+    @property
+    def weighted_input(self) -> Decimal:
+        """Input at fixed weights, which compares runs across models."""
+        hundredths = (
+            100 * self.input
+            + 10 * self.cache_read
+            + 125 * self.cache_write_short
+            + 200 * self.cache_write_long
+        )
+        return EXACT.divide(hundredths, 100)
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(
+            self.input + other.input,
+            self.cache_read + other.cache_read,
+            self.cache_write_short + other.cache_write_short,
+            self.cache_write_long + other.cache_write_long,
+            self.output + other.output,
+            self.reasoning + other.reasoning,
+        )
+
+
+TOKEN_KINDS: tuple[str, ...] = Tokens.__struct_fields__
+NO_TOKENS = Tokens()
+
+
+class Pass(Struct, frozen=True, array_like=True, gc=False):
+    """One run of a model inside a call that was billed as several."""
+
+    kind: str  # message, compaction, advisor or fallback
+    tokens: Tokens
+    model: str = ""  # empty: the call's own
+
+
+class Usage(Struct, array_like=True, omit_defaults=True, gc=False):
+    """The billing facts of one call. Computed money can always be rebuilt from them."""
+
+    tokens: Tokens  # everything billed; the sum of `passes` where there are any
+    tier: str = ""  # empty for standard; else batch, flex, priority, fast, ...
+    region: str = ""  # empty for global
+    lower_bound: bool = False  # the final count was never seen
+    passes: tuple[Pass, ...] = ()
+    # Units with a price of their own: tool uses, and the audio or image share of `tokens`.
+    extras: dict[str, int] | None = None
+    stated: Stated | None = None
+
+
+class Rates(Struct, frozen=True, array_like=True, gc=False):
+    """Money per token as it applied to one call, after tier, region, size and discount."""
+
+    input: Money
+    cache_read: Money
+    cache_write_short: Money
+    cache_write_long: Money
+    output: Money
+    reasoning: Money
+
+    def input_cost(self, tokens: Tokens) -> Money:
+        return (
+            tokens.input * self.input
+            + tokens.cache_read * self.cache_read
+            + tokens.cache_write_short * self.cache_write_short
+            + tokens.cache_write_long * self.cache_write_long
+        )
+
+    def cost(self, tokens: Tokens) -> Money:
+        return self.input_cost(tokens) + tokens.output * self.output + tokens.reasoning * self.reasoning

@@ -1,0 +1,1 @@
+"""Re-measure providers: probe, claims and emulator."""

@@ -1,0 +1,1 @@
+"""Keep calls and answer grouped queries."""

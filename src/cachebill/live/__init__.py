@@ -1,0 +1,1 @@
+"""Meter traffic as it happens: the SDK hook and the proxy."""

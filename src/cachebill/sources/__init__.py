@@ -1,0 +1,1 @@
+"""Log files in, calls out."""

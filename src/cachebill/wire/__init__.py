@@ -1,0 +1,1 @@
+"""Providers' API dialects. Nothing above this package names a provider's field."""
