@@ -1,0 +1,47 @@
+"""Run the `bench_*` modules. Each has `run(bench)`, which yields rows."""
+
+import pkgutil
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+import click
+from platformdirs import user_cache_path
+
+from benchmarks.harness import SIZES, Bench, Row
+
+_NAMES = [
+    module.name.removeprefix("bench_")
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)])
+    if module.name.startswith("bench_")
+]
+
+
+def _line(size: str, row: Row) -> str:
+    beside = "| | |"
+    if row.theirs is not None:
+        lead = row.ours / row.theirs if "/" in row.unit else row.theirs / row.ours
+        beside = f"| {row.peer} {row.theirs:,.4g} | {lead:.1f}× |"
+    return f"| {row.name} | {size} | {row.ours:,.4g} {row.unit} {beside}"
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(_NAMES))
+@click.option("--size", "sizes", multiple=True, type=click.Choice(list(SIZES)), help="Default: all.")
+@click.option(
+    "--peers", type=Path, default=user_cache_path("cachebill-peers"), help="Where peers are installed."
+)
+def main(names: tuple[str, ...], sizes: tuple[str, ...], peers: Path) -> None:
+    """Print a Markdown table of the named benchmarks, or of all."""
+    peers = peers.resolve()
+    click.echo("| Measurement | Size | cachebill | Peer | Lead |\n|---|---|---|---|---|")
+    for name in names or _NAMES:
+        for size in sizes or SIZES:
+            with tempfile.TemporaryDirectory() as scratch:
+                bench = Bench(Path(scratch), peers, SIZES[size])
+                bench.seal()
+                for row in import_module(f"benchmarks.bench_{name}").run(bench):
+                    click.echo(_line(size, row))
+
+
+main()
