@@ -99,3 +99,6 @@ class Traffic(Protocol):
         """In time order."""
 
     def totals(self, selection: Selection, by: Sequence[str]) -> dict[Group, Total]: ...
+
+    def tag_keys(self) -> list[str]:
+        """The names of all tags that any call has, sorted."""
