@@ -1,0 +1,85 @@
+"""How each host caches each model. The values are in `data/cache_rules.toml`."""
+
+from datetime import UTC, date, datetime
+from enum import StrEnum
+from functools import cache, lru_cache
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from cachebill.catalog.rows import Origin, Row, merge_rows, read_rows
+from cachebill.core.prompt import Lifetime
+
+Count = Annotated[int, Meta(ge=0)]
+Positive = Annotated[int, Meta(ge=1)]
+_DAY = 86_400
+
+
+class Family(StrEnum):
+    MARKERS = "markers"  # entries are written only where the request says
+    MESSAGE_ENDS = "message_ends"  # there, and at the end of the latest message
+    AUTOMATIC = "automatic"  # every prefix is kept, free of charge
+    NONE = "none"
+
+
+class CacheRules(Struct, frozen=True, forbid_unknown_fields=True):
+    family: Family = Family.AUTOMATIC
+    documented: bool = False  # false: whether this host caches at all is learned from its answers
+    minimum: Count = 1024  # tokens
+    short_seconds: Positive = 300
+    long_seconds: Count = 0  # 0: there is no long lifetime
+    short_name: str = ""  # the lifetimes as a request spells them
+    long_name: str = ""
+    lingers_seconds: Count = 0  # how long entries usually last where the lifetime is a minimum
+    # The first level that a change of each setting loses.
+    breakers: dict[str, Literal["tools", "system", "messages", "nothing"]] = {}
+
+    max_markers: Count = 4
+    lookback: Positive = 20
+    tool_runs_count_once: bool = False
+    long_markers_first: bool = False
+    top_level_marker: bool = False
+    accepts_markers: bool = False  # whether we may add some
+    long_lifetime_dialects: tuple[str, ...] = ()  # none: all
+    prewarms: bool = False
+
+    block_tokens: Positive = 1
+    hidden_prefix: Count = 0
+    uncached_tail: Count = 0
+    key_field: str = ""  # the request field that keeps like calls on one machine
+    needs_key: bool = False
+
+    strips_thinking: bool = False  # a plain user turn drops the thinking before it
+    binds_thinking: bool = False  # replayed thinking is signed together with all before it
+    unseen_block: str = ""  # the start of a system block that the host removes
+
+    @property
+    def marked(self) -> bool:
+        return self.family is Family.MARKERS or self.family is Family.MESSAGE_ENDS
+
+    def seconds(self, lifetime: Lifetime) -> int:
+        return (self.long_seconds if lifetime is Lifetime.LONG else 0) or self.short_seconds
+
+    def lifetimes(self, dialect: str) -> tuple[Lifetime, ...]:
+        offered = self.long_seconds and dialect in (self.long_lifetime_dialects or (dialect,))
+        return (Lifetime.SHORT, Lifetime.LONG) if offered else (Lifetime.SHORT,)
+
+
+def rules_for(provider: str, model: str, when: float | None = None) -> CacheRules:
+    return load_rules(provider, model, None if when is None else when // _DAY)[0]
+
+
+def rule_origins(provider: str, model: str) -> dict[str, Origin]:
+    """The source and check date of each of today's rules."""
+    return load_rules(provider, model, None)[1]
+
+
+@lru_cache(maxsize=4096)
+def load_rules(provider: str, model: str, day_number: float | None) -> tuple[CacheRules, dict[str, Origin]]:
+    day = date.today() if day_number is None else datetime.fromtimestamp(day_number * _DAY, UTC).date()
+    return merge_rows(load_rule_rows(), CacheRules, provider, model, day)
+
+
+@cache
+def load_rule_rows() -> list[Row]:
+    return read_rows("cache_rules", CacheRules)
