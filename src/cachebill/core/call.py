@@ -57,6 +57,9 @@ class Call(Struct, array_like=True, gc=False):
     first_byte_ms: float | None = None
     labels: dict[str, str] | None = None  # read them through `tags`
     prompt: Prompt | None = None
+    record: str = ""  # tells it from the other calls of its format, where `id` alone does not
+    file: str = ""  # where it was read; not for storing
+    line: int = 0
 
     rates: Rates | None = None
     computed: Money | None = None

@@ -1,0 +1,65 @@
+"""Priced calls from log files or from the ledger, behind one interface."""
+
+from collections.abc import Callable, Sequence
+
+from cachebill.billing.price import price
+from cachebill.billing.totals import select, totals_by
+from cachebill.core.call import Call
+from cachebill.core.errors import InputError
+from cachebill.core.prompt import PromptTree
+from cachebill.core.query import Group, Selection, Total, Traffic
+from cachebill.sources.files import PathLike
+from cachebill.sources.format import all_formats
+from cachebill.sources.problems import Problems
+from cachebill.sources.read import Progress, read_calls
+
+
+class FileTraffic:
+    """Calls held in memory, in time order."""
+
+    def __init__(self, calls: list[Call], problems: Problems | None = None) -> None:
+        self._calls = calls
+        self.problems = problems or Problems()
+
+    def calls(self, selection: Selection) -> list[Call]:
+        return select(self._calls, selection)
+
+    def totals(self, selection: Selection, by: Sequence[str]) -> dict[Group, Total]:
+        return totals_by(self.calls(selection), by, selection.zone)
+
+    def tag_keys(self) -> list[str]:
+        return sorted({key for call in self._calls if call.labels for key in call.labels})
+
+
+def open_traffic(
+    paths: Sequence[PathLike],
+    *,
+    diagnosed: bool = True,
+    progress: Progress | None = None,
+    warn: Callable[[str], None] | None = None,
+) -> Traffic:
+    """The calls in these files and nothing else; without paths, the ledger, brought up to date.
+
+    All calls are diagnosed together, so no later selection changes a cause.
+    """
+    if not paths:
+        from cachebill.app.ledger import open_synced
+
+        return open_synced()
+    reading = read_calls(paths, PromptTree() if diagnosed else None, progress)
+    warnings = reading.problems.warnings()
+    if warnings and not reading.calls:
+        raise InputError("\n".join(["found no calls to read", *warnings, known_formats()]))
+    for warning in warnings if warn else ():
+        warn(warning)  # type: ignore[misc]
+    for call in reading.calls:
+        price(call)
+    if diagnosed:
+        from cachebill.cache.diagnosis import diagnose
+
+        diagnose(reading.calls)
+    return FileTraffic(reading.calls, reading.problems)
+
+
+def known_formats() -> str:
+    return f"cachebill reads {', '.join(format.title for format in all_formats())}."

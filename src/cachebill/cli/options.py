@@ -1,0 +1,79 @@
+"""The arguments and options that commands share. Each decorator says what it passes on."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeAlias
+
+import click
+
+from cachebill.app.selection import make_selection
+from cachebill.core.errors import InputError
+from cachebill.core.query import Traffic
+from cachebill.views.terminal import reading_progress, warn
+
+Handler: TypeAlias = Callable[..., Any]
+
+# Passes `paths: tuple[str, ...]`.
+paths_argument = click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(readable=False))
+# Passes `currency: str`.
+currency_option = click.option(
+    "--currency",
+    default="USD",
+    metavar="CODE",
+    callback=lambda context, option, code: code.upper(),
+    help="Show amounts in any ECB currency, at each call's daily rate, or in CCU.",
+)
+
+
+def output_options(handler: Handler) -> Handler:
+    """Passes `output`: "text", "json" or "csv"."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Write JSON.")
+    @click.option("--csv", "as_csv", is_flag=True, help="Write CSV.")
+    @wraps(handler)
+    def with_output(*args: Any, as_json: bool, as_csv: bool, **options: Any) -> Any:
+        if as_json and as_csv:
+            raise click.UsageError("Choose one of --json and --csv.")
+        return handler(*args, output="json" if as_json else "csv" if as_csv else "text", **options)
+
+    return with_output
+
+
+def selection_options(handler: Handler) -> Handler:
+    """Passes `selection: Selection`."""
+
+    @click.option("--since", metavar="WHEN", help="From this day, month or time, or such as 7d or today.")
+    @click.option("--until", metavar="WHEN", help="Through this day or month, or up to this time.")
+    @click.option("--timezone", metavar="ZONE", help="Where days are cut, such as UTC.  [default: local]")
+    @click.option("--where", multiple=True, metavar="KEY=VALUE", help="Only calls with this field or tag.")
+    @wraps(handler)
+    def with_selection(
+        *args: Any,
+        since: str | None,
+        until: str | None,
+        timezone: str | None,
+        where: tuple[str, ...],
+        **options: Any,
+    ) -> Any:
+        return handler(*args, selection=make_selection(since, until, timezone, map(_pair, where)), **options)
+
+    return with_selection
+
+
+def _pair(condition: str) -> tuple[str, str]:
+    key, equals, value = condition.partition("=")
+    if not (key.strip() and equals):
+        raise InputError(f"--where takes KEY=VALUE, such as model=gpt-5.5, not {condition!r}")
+    return key.strip(), value
+
+
+def traffic_from(paths: tuple[str, ...], diagnosed: bool = True) -> Traffic:
+    """The files, or else the ledger, with progress and warnings on standard error."""
+    from cachebill.app.traffic import open_traffic
+
+    warnings: list[str] = []
+    with reading_progress() as progress:
+        traffic = open_traffic(paths, diagnosed=diagnosed, progress=progress, warn=warnings.append)
+    for warning in warnings:
+        warn(warning)
+    return traffic

@@ -1,0 +1,108 @@
+"""When two records are one call, and what to keep of them."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec import json, structs
+from xxhash import xxh3_128_hexdigest
+
+from cachebill.core.call import Call, Exchange
+
+# Joins a thread to its side threads, such as subagents: `main/side`.
+SIDE_THREAD = "/"
+# What one record of a call may know while another does not.
+_BLANKS = (
+    "response_id",
+    "session",
+    "thread",
+    "project",
+    "effort",
+    "hint",
+    "upstream",
+    "requested_model",
+    "account",
+    "started",
+    "first_byte_ms",
+    "labels",
+    "prompt",
+    "reported",
+    "autopilot_saving",
+)
+
+
+def exchange_record(exchange: Exchange, response_id: str = "", position: int = 0) -> str:
+    """The `Call.record` of an exchange: two are one call when id, time and URL agree.
+
+    Without an id the content decides. So does the position in the file, unless the answer proves a copy.
+    """
+    identity: list[object] = [exchange.id, exchange.started, exchange.url]
+    if not exchange.id:
+        is_proof = response_id and (exchange.started is not None or exchange.request is None)
+        identity += [exchange.request, exchange.response, exchange.stream, 0 if is_proof else position]
+    return xxh3_128_hexdigest(json.encode(identity))
+
+
+def record_key(call: Call) -> str:
+    """Equal for two records of one call in the same format."""
+    return f"{call.source}:{call.record or call.id}"
+
+
+def response_key(call: Call) -> str | None:
+    """Equal for records of one call in different formats. It proves nothing within a format."""
+    if call.response_id and call.usage:
+        return f"{call.provider}:{call.response_id}:{call.usage.tokens.prompt}"
+    return None
+
+
+def merge(first: Call, second: Call) -> Call:
+    """The record with the fullest usage, completed by the other. Neither is changed."""
+    if first.source == second.source and (SIDE_THREAD in first.thread) != (SIDE_THREAD in second.thread):
+        # A side thread only replays its parent's calls.
+        return second if SIDE_THREAD in first.thread else first
+    kept, other = (second, first) if _fullness(second) > _fullness(first) else (first, second)
+    known = {name: getattr(other, name) for name in _BLANKS if getattr(kept, name) in (None, "")}
+    return structs.replace(kept, **known)
+
+
+def _fullness(call: Call) -> tuple[int, ...]:
+    if call.usage is None:
+        return ()
+    tokens = call.usage.tokens
+    return (
+        tokens.prompt + tokens.output + tokens.reasoning,
+        not call.usage.lower_bound,
+        sum(map(bool, structs.astuple(tokens))),
+        call.usage.stated is not None,
+        call.prompt is not None,
+    )
+
+
+def distinct(calls: Iterable[Call]) -> list[Call]:
+    """Each call once, in the order of its first record."""
+    by_record: dict[str, Call] = {}
+    for call in calls:
+        key = record_key(call)
+        earlier = by_record.get(key)
+        by_record[key] = call if earlier is None else merge(earlier, call)
+    records = list(by_record.values())
+    return _join_formats(records) if len({call.source for call in records}) > 1 else records
+
+
+def _join_formats(records: list[Call]) -> list[Call]:
+    """Redacted response ids repeat, so the nth such record of a format pairs with the nth of another."""
+    seen: Counter[tuple[str, str]] = Counter()
+    joined: dict[object, Call] = {}
+    for position, call in enumerate(records):
+        key: object = position
+        if response := response_key(call):
+            seen[call.source, response] += 1
+            key = (response, seen[call.source, response])
+        joined[key] = merge(joined[key], call) if key in joined else call
+    return list(joined.values())
+
+
+def in_time_order(calls: list[Call]) -> list[Call]:
+    """A call without a time stays behind the one that it followed."""
+    moment = 0.0
+    moments = iter([moment := call.started or moment for call in calls])
+    return sorted(calls, key=lambda _: next(moments))

@@ -1,0 +1,1 @@
+"""One module per log format. Each defines `FORMAT`, and is found by being here."""

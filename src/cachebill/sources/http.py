@@ -1,0 +1,77 @@
+"""Make an exchange from recorded HTTP, leaving every credential behind."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from io import BytesIO
+from typing import Any
+
+from cachebill.core.call import Exchange
+from cachebill.sources.files import decompressed
+from cachebill.sources.log import read_capped
+
+_SECRET_HINTS = ("auth", "key", "cookie", "secret", "signature", "credential", "security", "-token")
+
+
+def recorded_exchange(
+    url: str,
+    request: Any,
+    answer: Any,
+    *,
+    status: int = 200,
+    started: float | None = None,
+    request_headers: Mapping[str, Any] | None = None,
+    response_headers: Mapping[str, Any] | None = None,
+) -> Exchange:
+    """Bodies may be parsed JSON, text, or bytes that are perhaps compressed."""
+    headers = safe_headers(response_headers)
+    request, answer = _body(request), _body(answer)
+    is_stream = isinstance(answer, bytes) and not _is_json(answer)
+    return Exchange(
+        url=without_secrets(url),
+        status=status,
+        started=started or _http_date(headers.get("date")),
+        request=None if isinstance(request, bytes) and not _is_json(request) else request,
+        response=None if is_stream else answer,
+        stream=answer if is_stream else None,
+        request_headers=safe_headers(request_headers),
+        response_headers=headers,
+    )
+
+
+def without_secrets(url: str) -> str:
+    """Keys travel in the query and before the `@`."""
+    scheme, slashes, rest = url.partition("?")[0].rpartition("://")
+    host, slash, path = rest.partition("/")
+    return f"{scheme}{slashes}{host.rpartition('@')[2]}{slash}{path}"
+
+
+def safe_headers(headers: Mapping[str, Any] | None) -> dict[str, str]:
+    safe = {}
+    for name, value in (headers or {}).items():
+        if not any(hint in name.lower() for hint in _SECRET_HINTS) or name.lower().endswith("-token-count"):
+            parts = value if isinstance(value, list) else [value]
+            texts = [
+                part.decode(errors="replace") if isinstance(part, bytes) else str(part) for part in parts
+            ]
+            safe[name.lower()] = ",".join(texts)
+    return safe
+
+
+def _body(body: Any) -> Any:
+    if isinstance(body, str):
+        body = body.encode(errors="replace")
+    if isinstance(body, bytes) and (plain := decompressed(body, BytesIO(body))):
+        body = read_capped(plain)
+    return body or None
+
+
+def _is_json(body: bytes) -> bool:
+    return body.lstrip().startswith((b"{", b"["))
+
+
+def _http_date(text: str | None) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    with suppress(ValueError):
+        return parsedate_to_datetime(text or "").timestamp()
+    return None

@@ -1,0 +1,128 @@
+"""One open log, as a format sees it: JSON records, YAML documents or CSV rows."""
+
+import codecs
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from cachebill.core.errors import InputError
+from cachebill.sources import limits
+from cachebill.sources.files import Stream
+from cachebill.sources.format import Sample
+from cachebill.sources.problems import Problems
+from cachebill.sources.values import BAD_RECORD, decode
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_SAMPLED_RECORDS = 100
+_ARRAY = re.compile(rb"\s*\[\s*[\[{\]]")
+# An object whose first line is followed by a key, and not by another object.
+_SPREAD_OBJECT = re.compile(rb'\s*\{[^\n]*\n\s*"')
+_OBJECT_LINE = re.compile(rb"^\s*\{", re.MULTILINE)
+_VALUES = msgspec.json.Decoder(Raw)
+_ITEMS = msgspec.json.Decoder(list[Raw])
+_KEYS = msgspec.json.Decoder(dict[str, Raw])
+
+
+class Log:
+    def __init__(self, name: str, head: bytes, stream: Stream, problems: Problems) -> None:
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise InputError("it is UTF-16; save it as UTF-8")
+        self.name = name
+        self.line = 0  # where the record in hand begins
+        self.head = head.removeprefix(codecs.BOM_UTF8)
+        stream.read(len(head) - len(self.head))
+        self._stream = stream
+        self._problems = problems
+        self._skipped = 0
+        is_document = _ARRAY.match(self.head) or _SPREAD_OBJECT.match(self.head)
+        self._records = self._document_records() if is_document else self._lines()
+
+    def samples(self) -> Iterator[Sample]:
+        """The head alone, then with each of the first JSON records. They remain to be read."""
+        yield Sample(self.head, {})
+        if not (_ARRAY.match(self.head) or _OBJECT_LINE.search(self.head)):
+            return
+        rest, seen = self._records, []
+        self._records = chain(seen, rest)
+        for number, text in islice(rest, _SAMPLED_RECORDS):
+            seen.append((number, text))
+            with suppress(*BAD_RECORD):
+                yield Sample(self.head, decode(_KEYS, text))
+
+    def records(self, shape: type[T], read: Callable[[T], R | None]) -> Iterator[R]:
+        """`read` of each JSON record: a line, an item of a top-level array, or the whole document."""
+        decoder = msgspec.json.Decoder(shape)
+        return self.each(self._records, lambda text: read(decode(decoder, text)))
+
+    def rows(self, read: Callable[[dict[str, str]], R | None]) -> Iterator[R]:
+        """`read` of each CSV row, by lower-case column name."""
+        from cachebill.sources.tables import numbered_rows
+
+        return self.each(numbered_rows(self.head, (text for _, text in self._lines())), read)
+
+    def each(self, items: Iterable[tuple[int, T]], read: Callable[[T], R | None]) -> Iterator[R]:
+        """`read` of each item, given with its line. One that is bad is reported, and the rest go on."""
+        for self.line, item in items:
+            try:
+                result = read(item)
+            except BAD_RECORD as error:
+                self.skip(error)
+            else:
+                if result is not None:
+                    yield result
+
+    def content(self) -> bytes:
+        """The whole file, for a format that cannot be streamed."""
+        return read_capped(self._stream)
+
+    def skip(self, reason: object) -> None:
+        """Report the record in hand as broken."""
+        reason = "nested too deeply" if isinstance(reason, RecursionError) else reason
+        self._problems.add(f"{self.name}:{self.line}", reason)
+        self._count_skipped()
+
+    def _count_skipped(self) -> None:
+        self._skipped += 1
+        if self._skipped > limits.SKIPPED_LINES:
+            raise InputError(f"gave up after {limits.SKIPPED_LINES:,} blank or broken lines")
+
+    def _lines(self) -> Iterator[tuple[int, bytes]]:
+        longest = limits.LINE_BYTES
+        for number, line in enumerate(iter(partial(self._stream.readline, longest + 1), b""), 1):
+            if len(line) > longest:
+                while line and not line.endswith(b"\n"):
+                    line = self._stream.readline(limits.MIB)
+                self.line = number
+                self.skip(f"the line is longer than {longest // limits.MIB} MiB")
+            elif line.isspace():
+                self._count_skipped()
+            else:
+                yield number, line
+
+    def _document_records(self) -> Iterator[tuple[int, bytes]]:
+        content = self.content()
+        number, start, end = 1, 0, 0
+        for value in _VALUES.decode_lines(content):
+            for item in _ITEMS.decode(value) if memoryview(value)[:1] == b"[" else [value]:
+                text = bytes(item)
+                found = content.index(text, end)
+                number += content.count(b"\n", start, found)
+                start, end = found, found + len(text)
+                yield number, text
+
+
+def read_capped(stream: Any) -> bytes:
+    content = io.BytesIO()
+    while chunk := stream.read(limits.MIB):
+        if content.write(chunk) and content.tell() > limits.DOCUMENT_BYTES:
+            raise InputError(f"the document is larger than {limits.DOCUMENT_BYTES // limits.MIB} MiB")
+    return content.getvalue()
