@@ -1,0 +1,93 @@
+"""Which group a call falls in and what it adds to a total, for files and ledgers alike."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, tzinfo
+from functools import cache
+from operator import attrgetter
+
+from msgspec.structs import astuple
+
+from cachebill.core.call import Call
+from cachebill.core.query import FIELDS, PERIODS, RATE_DAY, Total
+from cachebill.core.usage import Rates, Tokens
+
+# Every zone's offset is a multiple of this many seconds, so no period begins inside such a slot.
+_SLOT = 900
+# Times are rounded to these, which floats add up exactly, so the order of adding never matters.
+TICKS_PER_MS = 1024
+
+
+def value_reader(key: str, zone: tzinfo) -> Callable[[Call], str | None]:
+    """How to get a call's value for a group or filter key."""
+    if key in FIELDS:
+        field = attrgetter(key)
+        return lambda call: field(call) or None
+    if key == RATE_DAY:
+        day = _period_namer(PERIODS["day"], UTC)
+        return lambda call: day(moment // _SLOT) if (moment := call.started or call.committed) else None
+    if key in PERIODS:
+        period = _period_namer(PERIODS[key], zone)
+        return lambda call: None if call.started is None else period(call.started // _SLOT)
+    return lambda call: call.tags.get(key) or None
+
+
+def _period_namer(pattern: str, zone: tzinfo) -> Callable[[float], str]:
+    return cache(lambda slot: datetime.fromtimestamp(slot * _SLOT, zone).strftime(pattern))
+
+
+def total_of(calls: Sequence[Call]) -> Total:
+    total = Total(calls=len(calls))
+    # Counts are added up first and multiplied once for each set of rates.
+    counts: dict[Rates | None, list[tuple[int, ...]]] = defaultdict(list)
+    for call in calls:
+        if usage := call.usage:
+            counts[call.rates].append(astuple(usage.tokens))
+            total.lower_bound_calls += usage.lower_bound
+            if call.first_byte_ms is not None:
+                _add_timing(total, usage.tokens, call.first_byte_ms)
+        _add_money(total, call)
+    for rates, rows in counts.items():
+        _add_tokens(total, Tokens(*map(sum, zip(*rows, strict=True))), rates)
+    return total
+
+
+def _add_money(total: Total, call: Call) -> None:
+    if call.reported is not None:
+        total.cost += call.reported
+        if call.computed is not None:
+            total.billed += call.reported
+            total.listed += call.computed
+    elif call.computed is None:
+        total.unpriced_calls += 1
+    else:
+        total.cost += call.computed
+        if call.estimated:
+            total.estimated_calls += 1
+            total.estimated_cost += call.computed
+    if call.miss:
+        total.lost += call.miss.lost or 0
+    if call.autopilot_saving:
+        total.autopilot_saving += call.autopilot_saving
+
+
+def _add_timing(total: Total, tokens: Tokens, first_byte_ms: float) -> None:
+    first_byte_ms = round(first_byte_ms * TICKS_PER_MS) / TICKS_PER_MS
+    if tokens.cache_read and 2 * tokens.cache_read >= tokens.prompt:
+        total.timed_hits += 1
+        total.hit_first_byte_ms += first_byte_ms
+    else:
+        total.timed_misses += 1
+        total.miss_first_byte_ms += first_byte_ms
+
+
+def _add_tokens(total: Total, tokens: Tokens, rates: Rates | None) -> None:
+    total.tokens += tokens
+    if rates:
+        total.input_cost += tokens.input * rates.input
+        total.cache_read_cost += tokens.cache_read * rates.cache_read
+        total.cache_write_short_cost += tokens.cache_write_short * rates.cache_write_short
+        total.cache_write_long_cost += tokens.cache_write_long * rates.cache_write_long
+        total.output_cost += tokens.output * rates.output
+        total.reasoning_cost += tokens.reasoning * rates.reasoning
+        total.uncached_input_cost += tokens.prompt * rates.input

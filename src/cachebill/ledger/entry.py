@@ -1,0 +1,90 @@
+"""A call as it is stored, and the columns that queries see of it."""
+
+import json as lenient_json
+from datetime import UTC
+
+from msgspec import Struct, json, structs, to_builtins
+from xxhash import xxh3_64_intdigest
+
+from cachebill.core.call import Call
+from cachebill.core.identity import record_key, response_key
+from cachebill.core.query import FIELDS, Selection
+from cachebill.core.tally import value_reader
+from cachebill.ledger.prompts import Outline
+
+# Calls without a time are filed this many seconds before their commit day: before any real time,
+# and a whole number of the largest rollup buckets.
+UNTIMED_SHIFT = 16 * 86400 * 2**18
+_YEAR_1, _YEAR_10000 = -62135596800.0, 253402300800.0
+_FIELD_READERS = [value_reader(key, UTC) for key in FIELDS]
+
+
+class Entry(Struct, array_like=True, gc=False):
+    call: Call  # without its prompt
+    outline: Outline | None
+    records: dict[str, int]  # by format, the records that were merged into the call
+    serial: int  # orders calls of equal time
+    revision: int  # grows with every change
+
+    @property
+    def identity(self) -> int:
+        return next(iter(self.records.values()))
+
+    @property
+    def moment(self) -> float:
+        return moment_of(self.call)
+
+    @property
+    def fields(self) -> list[str]:
+        return [read(self.call) or "" for read in _FIELD_READERS]
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return {key: value for key, value in self.call.tags.items() if value}
+
+    def encode(self) -> str:
+        return json.encode(self).decode()
+
+
+decode_entry = json.Decoder(Entry).decode
+
+
+def moment_of(call: Call) -> float:
+    return (call.committed or 0.0) - UNTIMED_SHIFT if call.started is None else call.started
+
+
+def is_untimed(moment: float) -> bool:
+    return moment < _YEAR_1
+
+
+def moments_of(selection: Selection) -> tuple[float, float]:
+    """From and before. A call without a time is in no span of time."""
+    if selection.since is None and selection.until is None:
+        return -2.0 * UNTIMED_SHIFT, _YEAR_10000
+    since = _YEAR_1 if selection.since is None else selection.since
+    return since, _YEAR_10000 if selection.until is None else selection.until
+
+
+def record_hash(call: Call) -> int:
+    return _hash(record_key(call))
+
+
+def response_hash(call: Call) -> int:
+    """Zero where the call has no response key."""
+    key = response_key(call)
+    return _hash(key) if key else 0
+
+
+def _hash(key: str) -> int:
+    return xxh3_64_intdigest(key.encode(errors="replace")) - 2**63
+
+
+def facts_of(call: Call) -> Call:
+    """What may be stored: no prompt, no file name, and no text that UTF-8 cannot hold."""
+    facts = structs.replace(call, prompt=None, file="", line=0)
+    try:
+        json.encode(facts)
+    except UnicodeEncodeError:
+        text = lenient_json.dumps(to_builtins(facts), ensure_ascii=False)
+        return json.decode(text.encode(errors="replace"), type=Call)
+    return facts

@@ -1,0 +1,21 @@
+"""Find the ledger and open it."""
+
+import os
+from pathlib import Path
+
+from cachebill.core.errors import LedgerError
+from cachebill.ledger.ledger import Ledger
+from cachebill.ledger.private_files import data_folder
+from cachebill.ledger.sqlite_store import SqliteStore
+
+
+def open_ledger(location: str | os.PathLike[str] | None = None, patience: float = 15) -> Ledger:
+    """The ledger at `location`, else at `CACHEBILL_LEDGER`, else in the user's data folder.
+
+    `patience` is how many seconds to wait for a lock or a server.
+    """
+    place = os.fspath(location or os.environ.get("CACHEBILL_LEDGER") or data_folder() / "ledger.sqlite")
+    scheme, is_url, _ = place.partition("://")
+    if not is_url:
+        return Ledger(SqliteStore(Path(place).expanduser().absolute(), patience))
+    raise LedgerError(f"CACHEBILL_LEDGER must be a file path or a clickhouse:// URL, not a {scheme}:// one")

@@ -1,0 +1,43 @@
+"""Files that only their owner may read."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from cachebill.core.errors import LedgerError
+
+KEY_BYTES = 32
+
+
+def data_folder() -> Path:
+    from platformdirs import user_data_path
+
+    return user_data_path("cachebill", appauthor=False)
+
+
+def create_private(path: Path) -> None:
+    if not path.exists():  # closing any handle on an open database would drop SQLite's locks
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            path.touch(mode=0o600, exist_ok=False)
+
+
+def write_draft(path: Path, key: bytes) -> Path:
+    """A complete file beside `path`, ready to be linked or renamed into place."""
+    draft = path.with_name(f"{path.name}.{os.urandom(6).hex()}")
+    create_private(draft)
+    draft.write_text(key.hex())
+    return draft
+
+
+def key_in(path: Path) -> bytes:
+    """The key in this file. Of processes that find none, the first makes it for all."""
+    if not path.exists():
+        draft = write_draft(path, os.urandom(KEY_BYTES))
+        with suppress(FileExistsError):
+            path.hardlink_to(draft)
+        draft.unlink()
+    with suppress(ValueError):
+        if len(key := bytes.fromhex(path.read_text())) == KEY_BYTES:
+            return key
+    raise LedgerError(f"{path} is not a ledger key. Restore it, or delete it to start new fingerprints")

@@ -1,0 +1,78 @@
+"""Which sums are kept ahead of time, and how a span of time is pieced together from them."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from cachebill.core.query import FIELDS, Group
+
+QUARTER, HOUR, DAY = 900, 3600, 86400
+# Bucket sizes, each a multiple of the next. No zone's period begins inside a quarter of an hour.
+GRAINS = (16 * DAY, DAY, 6 * HOUR, HOUR, QUARTER)
+_FINER = dict(pairwise(GRAINS))
+
+
+class Cube(NamedTuple):
+    """Sums for each bucket of time and each combination of values of `keys`."""
+
+    name: str
+    keys: tuple[str, ...]
+    grains: tuple[int, ...] = (16 * DAY, DAY, HOUR)
+    sparse: bool = False  # leaves out the calls that have no value
+
+
+# Charts and alerts cut this one by local day, so it has every grain.
+MAIN = Cube("main", ("provider", "model", "requested_model", "app"), GRAINS)
+DETAIL = Cube("detail", ("provider", "model", "upstream", "cause", "effort", "source"))
+FIELD_CUBES = (
+    MAIN,
+    DETAIL,
+    Cube("session", ("session",), sparse=True),
+    Cube("project", ("project",), sparse=True),
+)
+TAG_PREFIX = "tag:"
+
+
+def tag_cube(key: str) -> Cube:
+    return Cube(TAG_PREFIX + key, (key,), sparse=True)
+
+
+def cube_for(keys: Collection[str]) -> Cube | None:
+    """None where only the calls themselves can answer."""
+    for cube in FIELD_CUBES:
+        if set(keys) <= set(cube.keys):
+            return cube
+    only, *others = keys
+    return None if others or only in FIELDS else tag_cube(only)
+
+
+class Span(NamedTuple):
+    start: float
+    end: float
+    rollup: int = 0  # the store's name for the sums of exactly this span; zero to read the calls
+
+
+def cover(
+    buckets: Iterable[Span],
+    since: float,
+    until: float,
+    grains: Collection[int],
+    label_at: Callable[[float], Group],
+) -> Iterator[tuple[Group, Span]]:
+    """The fewest spans that make up the selected part of the buckets, none of them in two periods."""
+    for start, end, rollup in buckets:
+        first, last = max(start, since), min(end, until)
+        if first >= last:
+            continue
+        size = int(end - start)
+        label = label_at(first)
+        if size == QUARTER or label == label_at(max(first, last - 1)):
+            if rollup and size in grains and (first, last) == (start, end):
+                yield label, Span(start, end, rollup)
+                continue
+            if not rollup or size <= min(grains, default=size):
+                yield label, Span(first, last)
+                continue
+        step = _FINER[size]
+        parts = [Span(part, part + step, rollup) for part in range(int(start), int(end), step)]
+        yield from cover(parts, since, until, grains, label_at)

@@ -1,0 +1,206 @@
+"""A ledger in one SQLite file. Rollups change in the same transaction as the calls."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from datetime import UTC
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from msgspec import json
+
+from cachebill.core.query import FIELDS
+from cachebill.core.tally import total_of, value_reader
+from cachebill.ledger.entry import Entry, decode_entry, response_hash
+from cachebill.ledger.measures import MEASURES, Measures, add_up, negated, to_measures
+from cachebill.ledger.private_files import key_in
+from cachebill.ledger.prompts import fetch_nodes
+from cachebill.ledger.rollups import FIELD_CUBES, GRAINS, MAIN, TAG_PREFIX, Cube, Span, tag_cube
+from cachebill.ledger.sqlite_file import SqliteFile
+from cachebill.ledger.store import PAGE, Filters, Periods, Sums
+
+_IN_LIST = "IN (SELECT value FROM json_each(?))"
+_SUMS = ", ".join(f"sum({name})" for name in MEASURES)
+_INSERT_CALL = f"INSERT INTO calls VALUES (?, ?, ?, ?, ?, {'?, ' * len(FIELDS)}?, {'?, ' * len(MEASURES)}?)"
+_ADD_TO_ROLLUP = f"""INSERT INTO rollups VALUES (?, ?, ?, ?{", ?" * len(MEASURES)})
+    ON CONFLICT (cube, grain, start, cell)
+    DO UPDATE SET {", ".join(f"{name} = {name} + excluded.{name}" for name in MEASURES)}"""
+_DROP_EMPTY_ROLLUP = "DELETE FROM rollups WHERE (cube, grain, start, cell, calls) = (?, ?, ?, ?, 0)"
+_START, _END = "json_extract(span.value, '$[0]')", "json_extract(span.value, '$[1]')"
+_CALLS_IN_SPANS = f"json_each(?) AS span CROSS JOIN calls WHERE moment >= {_START} AND moment < {_END}"
+_ROLLUPS_OF_SPANS = f"json_each(?) AS span CROSS JOIN rollups WHERE cube = ? AND grain = {_END} - {_START} AND start = {_START}"
+_LAST_CHARACTER = "\U0010ffff"
+
+
+class SqliteStore:
+    def __init__(self, path: Path, patience: float) -> None:
+        self.name = str(path)
+        self._file = SqliteFile(path, patience)
+        with self._file.transaction():
+            self.key = key_in(path.with_name(f"{path.name}.key"))
+
+    def transaction(self, writing: bool = False) -> AbstractContextManager[object]:
+        return self._file.transaction(writing)
+
+    def _query(self, sql: str, *parameters: object) -> list[Any]:
+        with self._file.transaction() as db:
+            return db.execute(sql, parameters).fetchall()
+
+    def _entries(self, condition: str, *parameters: object) -> list[Entry]:
+        with self._file.transaction() as db:
+            rows = db.execute(f"SELECT entry FROM calls WHERE {condition}", parameters)
+            return [decode_entry(entry) for (entry,) in rows]
+
+    def find(
+        self, records: Collection[int], responses: Collection[int], moments: Collection[float]
+    ) -> list[Entry]:
+        condition = f"record {_IN_LIST} OR response {_IN_LIST} ORDER BY +serial"
+        return self._entries(condition, _json(list(records)), _json(list(responses)))
+
+    def write(self, removed: Sequence[Entry], added: Sequence[Entry]) -> None:
+        gone = [(entry, negated(to_measures(total_of([entry.call])))) for entry in removed]
+        come = [(entry, to_measures(total_of([entry.call]))) for entry in added]
+        rollups = list(_roll_up(gone + come))
+        with self._file.transaction(writing=True) as db:
+            db.executemany("DELETE FROM calls WHERE record = ?", [(entry.identity,) for entry in removed])
+            db.executemany(_INSERT_CALL, [_row(entry, measures) for entry, measures in come])
+            db.executemany(_ADD_TO_ROLLUP, rollups)
+            if removed:
+                db.executemany(_DROP_EMPTY_ROLLUP, [rollup[:4] for rollup in rollups])
+
+    def pages(self, since: float, until: float, filters: Filters) -> Iterator[list[Entry]]:
+        chosen, values = _filter(None, filters)
+        condition = f"(moment, serial) > (?, ?) AND moment < ? {chosen} ORDER BY moment, serial LIMIT {PAGE}"
+        after = since, 0
+        while page := self._entries(condition, *after, until, *values):
+            after = page[-1].moment, page[-1].serial
+            yield page
+
+    def grains(self, cube: Cube) -> Collection[int]:
+        return cube.grains
+
+    def buckets(self, since: float, until: float) -> list[Span]:
+        sql = "SELECT DISTINCT start FROM rollups WHERE cube = ? AND grain = ? AND start > ? AND start < ?"
+        starts = self._query(sql, MAIN.name, GRAINS[0], since - GRAINS[0], until)
+        return [Span(start, start + GRAINS[0], rollup=1) for (start,) in starts]
+
+    def sums(self, cube: Cube | None, periods: Periods, keys: Sequence[str], filters: Filters) -> Sums:
+        columns = [_column(cube, key) for key in keys]
+        chosen, values = _filter(cube, filters)
+        source, name = (_ROLLUPS_OF_SPANS, [cube.name]) if cube else (_CALLS_IN_SPANS, [])
+        grouping = f"GROUP BY {', '.join(columns)}" if columns else ""
+        sql = f"SELECT {', '.join([*columns, _SUMS])} FROM {source} {chosen} {grouping}"
+        return [
+            (period, row[: len(keys)], row[len(keys) :])
+            for period, spans in periods.items()
+            for row in self._query(sql, _json(spans), *name, *values)
+            if row[-1] is not None
+        ]
+
+    def tag_keys(self) -> list[str]:
+        keys: list[str] = []
+        # One seek for each key; DISTINCT would read every rollup.
+        sql = "SELECT cube FROM rollups WHERE cube > ? ORDER BY cube LIMIT 1"
+        while rows := self._query(sql, TAG_PREFIX + (keys[-1] if keys else "")):
+            keys.append(rows[0][0].removeprefix(TAG_PREFIX))
+        return keys
+
+    def known_parts(self, ids: Collection[int], moments: Collection[float]) -> Collection[int]:
+        return [key for (key,) in self._query(f"SELECT id FROM parts WHERE id {_IN_LIST}", _json(list(ids)))]
+
+    def write_parts(self, parts: dict[int, str], moments: Collection[float]) -> None:
+        with self._file.transaction(writing=True) as db:
+            db.executemany("INSERT INTO parts VALUES (?, ?)", sorted(parts.items()))
+
+    def fetch_parts(self, ids: Collection[int]) -> Iterable[tuple[int, str]]:
+        return self._query(f"SELECT id, body FROM parts WHERE id {_IN_LIST}", _json(list(ids)))
+
+    def notes(self, prefix: str) -> dict[str, str]:
+        sql = "SELECT name, value FROM notes WHERE name BETWEEN ? AND ?"
+        return {
+            name[len(prefix) :]: text for name, text in self._query(sql, prefix, prefix + _LAST_CHARACTER)
+        }
+
+    def write_notes(self, notes: dict[str, str]) -> None:
+        with self._file.transaction(writing=True) as db:
+            db.executemany("DELETE FROM notes WHERE name = ?", [(name,) for name in notes])
+            db.executemany("INSERT INTO notes VALUES (?, ?)", [note for note in notes.items() if note[1]])
+
+    def prune(self, since: float, until: float) -> int:
+        dropped = 0
+        while True:
+            with self._file.transaction(writing=True):
+                if not (page := next(self.pages(since, until, {}), None)):
+                    break
+                self.write(page, [])
+            dropped += len(page)
+        if dropped:
+            self.sweep()
+        return dropped
+
+    def sweep(self) -> None:
+        """Drop the parts of prompts that no call leads to, and give the space back."""
+        with self._file.transaction(writing=True) as db:
+            tips = [tip for (tip,) in db.execute("SELECT DISTINCT tip FROM calls WHERE tip IS NOT NULL")]
+            nodes = fetch_nodes(tips, self.fetch_parts)
+            used = [*nodes, *{node.block for node in nodes.values()}]
+            db.execute(f"DELETE FROM parts WHERE id NOT {_IN_LIST}", (_json(used),))
+        self._file.shrink()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _json(value: object) -> str:
+    return json.encode(value).decode()
+
+
+@lru_cache(1024)
+def _tag_name(key: str) -> str:
+    """Percent-encoded, since a JSON path has no way to escape a quote."""
+    return quote(key, safe="", errors="replace")
+
+
+def _column(cube: Cube | None, key: str) -> str:
+    if cube:
+        return "cell" if cube.sparse else f"json_extract(cell, '$[{cube.keys.index(key)}]')"
+    return key if key in FIELDS else f"""ifnull(json_extract(tags, '$."{_tag_name(key)}"'), '')"""
+
+
+def _filter(cube: Cube | None, filters: Filters) -> tuple[str, list[str]]:
+    condition = " ".join(f"AND {_column(cube, key)} {_IN_LIST}" for key in filters)
+    return condition, list(map(_json, filters.values()))
+
+
+def _row(entry: Entry, measures: Measures) -> tuple[object, ...]:
+    return (
+        entry.moment,
+        entry.serial,
+        entry.identity,
+        response_hash(entry.call) or None,
+        entry.outline.tip if entry.outline else None,
+        *entry.fields,
+        _json({_tag_name(key): value for key, value in entry.tags.items()}),
+        *measures,
+        entry.encode(),
+    )
+
+
+def _roll_up(changes: list[tuple[Entry, Measures]]) -> Iterator[tuple[object, ...]]:
+    """What to add to each rollup row. Each grain is summed from the next finer one."""
+    tag_keys = {key for entry, _ in changes for key in entry.tags}.difference(FIELDS)
+    for cube in (*FIELD_CUBES, *map(tag_cube, tag_keys)):
+        readers = [value_reader(key, UTC) for key in cube.keys]
+        rows = []
+        for entry, measures in changes:
+            values = [read(entry.call) or "" for read in readers]
+            if cell := values[0] if cube.sparse else _json(values):
+                rows.append((entry.moment, cell, measures))
+        for grain in reversed(cube.grains):
+            buckets: dict[tuple[int, str], list[Measures]] = defaultdict(list)
+            for moment, cell, measures in rows:
+                buckets[int(moment // grain) * grain, cell].append(measures)
+            rows = [(start, cell, add_up(members)) for (start, cell), members in buckets.items()]
+            yield from ((cube.name, grain, start, cell, *sums) for start, cell, sums in rows if any(sums))
