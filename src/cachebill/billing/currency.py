@@ -1,0 +1,44 @@
+"""Show dollars in another currency, at each day's rate."""
+
+from datetime import UTC, date, datetime, timedelta
+
+from cachebill.catalog.exchange_rates import load_exchange_rate, load_fixed_rates
+from cachebill.core.money import Money
+
+# The ECB publishes nothing from Good Friday to Easter Monday.
+_LONGEST_PAUSE = timedelta(days=4)
+
+
+class Converter:
+    """Converts amounts, and keeps notes on the rates that a reader should know about."""
+
+    def __init__(self, currency: str = "USD") -> None:
+        self.currency = currency.strip().upper()
+        self._today = datetime.now(UTC).date()
+        self._stale: date | None = None
+        load_exchange_rate(self.currency, self._today)  # an unknown currency fails before any work
+
+    def convert(self, money: Money, day: date | None = None) -> Money:
+        """Femto-units of the currency. Without a day, today's rate applies."""
+        day = day or self._today
+        rate = load_exchange_rate(self.currency, day)
+        if rate.day and rate.day < day and self._is_stale(rate.day, day):
+            self._stale = max(rate.day, self._stale or rate.day)
+        return round(money * rate.per_usd)
+
+    @property
+    def notes(self) -> list[str]:
+        if self.currency not in ("USD", "CCU") and (fixed := load_fixed_rates().get(self.currency)):
+            return [f"Converted at the fixed rate of {fixed} {self.currency} per USD from cachebill.toml."]
+        if self._stale:
+            return [
+                f"The newest known ECB rate for {self.currency} is from {self._stale} and stands in for"
+                " later days. `cachebill prices update` fetches newer ones."
+            ]
+        return []
+
+    def _is_stale(self, fixing: date, day: date) -> bool:
+        """A weekend takes Friday's rate; so does a holiday, which only a later fixing proves."""
+        if fixing.weekday() == 4 and day - fixing <= timedelta(days=2):
+            return False
+        return load_exchange_rate(self.currency, date.max).day == fixing or day - fixing > _LONGEST_PAUSE

@@ -1,0 +1,112 @@
+"""Put a price on a call."""
+
+import time
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from cachebill.billing.tariff import Quote, Tariff
+from cachebill.catalog.exchange_rates import load_exchange_rate
+from cachebill.catalog.hosts import host_named
+from cachebill.catalog.price_rows import SHARES
+from cachebill.core.call import Call
+from cachebill.core.errors import InputError
+from cachebill.core.money import Money, Stated, from_usd
+from cachebill.core.usage import NO_TOKENS, Rates, Tokens, Usage
+
+
+def price(call: Call) -> None:
+    """Set `rates`, `computed`, `reported` and `estimated`. What is not known stays None."""
+    call.rates = call.computed = call.reported = None
+    call.estimated = False
+    if (usage := call.usage) is None:
+        return
+    when = call.committed if call.started is None else call.started
+    undated = when is None
+    if when is None:
+        when = time.time()
+    if usage.stated:
+        call.reported = _in_dollars(usage.stated, when)
+    if usage.passes:
+        _price_passes(call, usage, when)
+    else:
+        _price_run(call, usage, call.model, usage.tokens, when, usage.extras)
+    if call.status >= 400 and usage.tokens == NO_TOKENS:
+        call.computed, call.estimated = 0, False  # providers do not charge for a failed call
+    elif undated and call.computed is not None:
+        call.estimated = True
+
+
+def rates_for(
+    provider: str,
+    model: str,
+    when: float | None,
+    prompt_tokens: int = 0,
+    tier: str = "",
+    region: str = "",
+    upstream: str = "",
+) -> Rates | None:
+    """The rates of a call that starts at `when` (Unix seconds; None for now)."""
+    tariff = load_tariff(provider, model, tier, region, upstream)
+    quote = tariff.quote(time.time() if when is None else when, prompt_tokens)
+    return quote.rates if quote else None
+
+
+@lru_cache(maxsize=4096)
+def load_tariff(provider: str, model: str, tier: str, region: str, upstream: str) -> Tariff:
+    host = host_named(provider)
+    return Tariff(host.id if host else provider, model, tier, region, upstream)
+
+
+def _price_run(
+    call: Call, usage: Usage, model: str, tokens: Tokens, when: float, extras: dict[str, int] | None
+) -> bool:
+    """Add one run of a model to the call's cost. False if it has no price."""
+    quote = load_tariff(call.provider, model, usage.tier, usage.region, call.upstream).quote(
+        when, tokens.prompt
+    )
+    if quote is None:
+        return False
+    cost = quote.rates.cost(tokens) + quote.request_fee
+    estimated = quote.estimated
+    for kind in quote.guessed:
+        estimated = estimated or getattr(tokens, kind) > 0
+    if extras:
+        cost += _extras_cost(extras, quote)
+        estimated = estimated or any(unit not in quote.units and unit not in SHARES for unit in extras)
+    if estimated and not cost and "input" in quote.guessed:
+        return False  # listed by units that this answer does not count
+    call.rates = quote.rates
+    call.computed = (call.computed or 0) + cost
+    call.estimated |= estimated
+    return True
+
+
+def _price_passes(call: Call, usage: Usage, when: float) -> None:
+    """Each pass has its own model and size. The call's own last one carries the fees and sets `rates`."""
+    *others, last = sorted(usage.passes, key=lambda each: each.kind in ("message", "fallback"))
+    priced = [_price_run(call, usage, each.model or call.model, each.tokens, when, None) for each in others]
+    if not _price_run(call, usage, last.model or call.model, last.tokens, when, usage.extras) or not all(
+        priced
+    ):
+        call.rates = call.computed = None
+        call.estimated = False
+
+
+def _extras_cost(extras: dict[str, int], quote: Quote) -> Money:
+    cost = 0
+    for unit, count in extras.items():
+        if unit in quote.units:
+            # A share is already paid for at the rate of its kind.
+            paid: Money = getattr(quote.rates, SHARES[unit]) if unit in SHARES else 0
+            cost += min(count, quote.most.get(unit, count)) * (quote.units[unit] - paid)
+    return cost
+
+
+def _in_dollars(stated: Stated, when: float) -> Money | None:
+    if stated.currency == "USD":
+        return from_usd(stated.amount)
+    try:
+        rate = load_exchange_rate(stated.currency, datetime.fromtimestamp(when, UTC).date())
+    except InputError:
+        return None  # the computed cost stands in
+    return round(from_usd(stated.amount) / rate.per_usd)

@@ -1,0 +1,114 @@
+"""The rows of the price catalog, as the code uses them and as TOML spells them."""
+
+from collections.abc import Iterator
+from datetime import date
+from decimal import Decimal
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, convert
+
+from cachebill.core.money import EXACT, Money, from_usd
+from cachebill.core.usage import TOKEN_KINDS
+
+MILLION = 10**6
+# Shares of a token count that some models price apart, each with the kind it is part of.
+SHARES = {
+    f"{kind}_{modality}": kind
+    for kind in ("input", "cache_read", "output")
+    for modality in ("audio", "image", "video")
+}
+FEES = (
+    "request",
+    "web_search",
+    "x_search",
+    "file_search",
+    "document_search",
+    "code_run",
+    "rerank",
+    "audio_second",
+    "page",
+)
+# For how many of each unit a written price is.
+PER = dict.fromkeys((*TOKEN_KINDS, *SHARES, "citation"), MILLION) | dict.fromkeys(FEES, 1000)
+_HIGHEST_PRICE = 10**15
+
+
+class Price(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a model costs under some conditions. Of the rows that apply to a call, the last counts."""
+
+    provider: str
+    model: str
+    rates: dict[str, Money]  # per unit, in femto-units of `currency`
+    currency: str = "USD"
+    upstream: str = ""
+    tier: str = ""
+    since: date = date.min
+    above: int = 0  # applies to prompts of more tokens than this
+    hours: tuple[int, int] | None = None  # from and until, as HHMM in UTC
+    weekdays: tuple[int, ...] = ()  # Monday is 0; empty for all
+    source: str = ""
+    checked: date | None = None
+
+
+class Rule(Struct, frozen=True, forbid_unknown_fields=True):
+    """Something that holds for many models of some providers."""
+
+    providers: tuple[str, ...]
+    source: str
+    checked: date
+    models: tuple[str, ...] = ("*",)
+    since: date = date.min
+    tier: str = ""
+    region: str = ""  # with wildcards
+    factor: Decimal = Decimal(1)  # on all token rates of calls in that tier or region
+    verified: bool = True  # else the result is marked estimated
+    times_input: dict[str, Decimal] = {}  # rates that lists leave out, as multiples of the input rate
+    fees: dict[str, Decimal] = {}  # likewise, in USD per thousand
+    most: dict[str, int] = {}  # units charged at most so often per call
+    off_peak_weekdays: tuple[int, ...] = ()  # days on which rows with `hours` do not apply
+    off_peak_days: tuple[date, ...] = ()
+
+
+class Discount(Struct, frozen=True, forbid_unknown_fields=True):
+    percent: Decimal
+    provider: str = "*"
+    model: str = "*"
+    since: date = date.min
+    until: date = date.max  # the last day
+
+    def __post_init__(self) -> None:
+        if not self.percent.is_finite() or not -100 <= self.percent <= 100:
+            raise ValueError("percent must be between -100 (a surcharge) and 100")
+
+
+class _Conditions(Struct, forbid_unknown_fields=True):
+    model: Annotated[str, Meta(min_length=1)]
+    provider: str = "*"
+    currency: str = "USD"
+    upstream: str = ""
+    tier: str = ""
+    since: date = date.min
+    above: Annotated[int, Meta(ge=0)] = 0
+    hours: tuple[int, int] | None = None
+    source: str = ""
+    checked: date | None = None
+
+
+def per_unit(written: Decimal | int | str, per: int) -> Money:
+    amount = convert(written, Decimal)
+    if not amount.is_finite() or not 0 <= amount <= _HIGHEST_PRICE:
+        raise ValueError(f"the price {amount} is negative or absurd")
+    return from_usd(EXACT.divide(amount, per))
+
+
+def read_rows(tables: list[dict[str, Any]], **defaults: Any) -> Iterator[Price]:
+    """Rows from TOML, where tokens are priced per million and fees per thousand."""
+    for table in tables:
+        rates = {unit: per_unit(amount, PER[unit]) for unit, amount in table.items() if unit in PER}
+        row = convert(defaults | {k: v for k, v in table.items() if k not in PER}, _Conditions)
+        if not rates:
+            raise ValueError(f"{row.model!r} has no rate; use {', '.join(TOKEN_KINDS)}")
+        yield Price(
+            row.provider.lower(), row.model.lower(), rates, row.currency.upper(), row.upstream, row.tier,
+            row.since, row.above, row.hours, (), row.source, row.checked,
+        )  # fmt: skip

@@ -1,0 +1,170 @@
+"""Chat Completions usage: the prompt count includes the cache, under many spellings."""
+
+from msgspec import Struct, convert
+
+from cachebill.core.errors import InputError
+from cachebill.core.usage import Tokens, Usage
+from cachebill.wire.answer import Answer, Body, Count, nonzero, tier_named
+
+
+class _Lifetimes(Struct, gc=False):
+    ttl_12h_tokens: Count = 0  # OpenAI
+    caching_1h_tokens: Count = 0  # Requesty
+    ephemeral_1h_input_tokens: Count = 0  # Cortecs, LiteLLM
+
+
+class _Modalities(Struct, gc=False):
+    audio_tokens: Count = 0
+    image_tokens: Count = 0
+
+
+class InputDetails(_Modalities, gc=False):
+    cached_tokens: Count = 0
+    cached_tokens_details: _Modalities | None = None
+    cache_write_tokens: Count = 0
+    caching_tokens: Count = 0
+    cache_creation_tokens: Count = 0
+    cache_creation_input_tokens: Count = 0
+    cache_write_tokens_details: _Lifetimes | None = None
+    caching_token_details: _Lifetimes | None = None
+    cache_creation_token_details: _Lifetimes | None = None
+
+
+class OutputDetails(_Modalities, gc=False):
+    reasoning_tokens: Count = 0
+
+
+class _ToolCalls(Struct, gc=False):
+    web_search_requests: Count = 0  # OpenRouter
+    web_search_calls: Count = 0  # xAI, as are the rest
+    x_search_calls: Count = 0
+    code_interpreter_calls: Count = 0
+    file_search_calls: Count = 0
+    document_search_calls: Count = 0
+
+
+_NO_INPUT_DETAILS = InputDetails()
+_NO_OUTPUT_DETAILS = OutputDetails()
+
+
+class InclusiveUsage(Struct, gc=False):
+    """What Chat Completions and Responses share. Spellings of one count are aliases, never added."""
+
+    total_tokens: Count = 0
+    cached_tokens: Count = 0
+    num_cached_tokens: Count = 0  # Mistral
+    prompt_cache_hit_tokens: Count = 0  # DeepSeek
+    cache_read_input_tokens: Count = 0
+    cache_creation_input_tokens: Count = 0
+    cache_creation: _Lifetimes | None = None
+    reasoning_tokens: Count = 0
+    service_tier: str | None = None
+    server_tool_use: _ToolCalls | None = None
+    server_tool_use_details: _ToolCalls | None = None
+    server_side_tool_usage_details: _ToolCalls | None = None
+
+    def split(
+        self, prompt: int, completion: int, sent: InputDetails | None, made: OutputDetails | None
+    ) -> Usage:
+        sent, made = sent or _NO_INPUT_DETAILS, made or _NO_OUTPUT_DETAILS
+        read, written, long = self._cache_counts(sent)
+        reasoning = made.reasoning_tokens or self.reasoning_tokens or 0
+        # The total tells which of the parts lie outside the two main counts.
+        outside = (self.total_tokens or 0) - prompt - completion
+        if read + written > prompt or (outside > 0 and outside == read + written != reasoning):
+            if not (self.cache_read_input_tokens or self.cache_creation_input_tokens or outside > 0):
+                raise InputError(f"{read + written} cached tokens exceed the prompt's {prompt}")
+            prompt += read + written
+            outside -= read + written
+        if outside > 0 and (not reasoning or outside >= reasoning):
+            reasoning = reasoning or outside
+        elif reasoning > completion and not self.total_tokens:
+            pass
+        else:
+            reasoning = min(reasoning, completion)
+            completion -= reasoning
+        usage = Usage(Tokens(prompt - read - written, read, written - long, long, completion, reasoning))
+        usage.extras = self._extras(sent, made)
+        return usage
+
+    def _cache_counts(self, sent: InputDetails) -> tuple[int, int, int]:
+        read = (
+            sent.cached_tokens
+            or self.prompt_cache_hit_tokens
+            or self.num_cached_tokens
+            or self.cached_tokens
+            or self.cache_read_input_tokens
+        )
+        written = (
+            sent.cache_write_tokens
+            or sent.caching_tokens
+            or sent.cache_creation_tokens
+            or sent.cache_creation_input_tokens
+            or self.cache_creation_input_tokens
+        )
+        if not written:
+            return read or 0, 0, 0
+        split = (
+            sent.cache_write_tokens_details
+            or sent.caching_token_details
+            or sent.cache_creation_token_details
+            or self.cache_creation
+        )
+        long = split and (split.ttl_12h_tokens or split.caching_1h_tokens or split.ephemeral_1h_input_tokens)
+        return read or 0, written, min(long or 0, written)
+
+    def _extras(self, sent: InputDetails, made: OutputDetails) -> dict[str, int] | None:
+        tools = self.server_side_tool_usage_details or self.server_tool_use_details or self.server_tool_use
+        if not (tools or sent.audio_tokens or sent.image_tokens or made.audio_tokens or made.image_tokens):
+            return None
+        tools, cached = tools or _ToolCalls(), sent.cached_tokens_details or _Modalities()
+        return nonzero(
+            input_audio=max(0, (sent.audio_tokens or 0) - (cached.audio_tokens or 0)),
+            input_image=max(0, (sent.image_tokens or 0) - (cached.image_tokens or 0)),
+            cache_read_audio=cached.audio_tokens,
+            cache_read_image=cached.image_tokens,
+            output_audio=made.audio_tokens,
+            output_image=made.image_tokens,
+            web_search=tools.web_search_calls or tools.web_search_requests,
+            x_search=tools.x_search_calls,
+            code_run=tools.code_interpreter_calls,
+            file_search=tools.file_search_calls,
+            document_search=tools.document_search_calls,
+        )
+
+
+class _ChatUsage(InclusiveUsage, gc=False):
+    prompt_tokens: Count = None
+    completion_tokens: Count = 0
+    prompt_tokens_details: InputDetails | None = None
+    completion_tokens_details: OutputDetails | None = None
+    prompt_audio_seconds: Count = 0  # Mistral
+    num_search_queries: Count = 0  # Perplexity
+    citation_tokens: Count = 0
+
+
+class _Completion(Struct, gc=False):
+    usage: _ChatUsage
+    id: str | int | None = None
+    model: str | None = None
+    service_tier: str | None = None
+
+
+def read_answer(body: Body) -> Answer:
+    """Also reads embeddings, some of which give only a total."""
+    completion = convert(body, _Completion, strict=False)
+    counts = completion.usage
+    output = counts.completion_tokens or 0
+    prompt = counts.prompt_tokens
+    if prompt is None:
+        prompt = max(0, (counts.total_tokens or 0) - output)
+    usage = counts.split(prompt, output, counts.prompt_tokens_details, counts.completion_tokens_details)
+    usage.tier = tier_named(completion.service_tier or counts.service_tier)
+    if counts.prompt_audio_seconds or counts.num_search_queries or counts.citation_tokens:
+        more = nonzero(
+            audio_second=counts.prompt_audio_seconds,
+            web_search=counts.num_search_queries,
+            citation=counts.citation_tokens,
+        )
+        usage.extras = (usage.extras or {}) | (more or {})
+    return Answer(str(completion.id or ""), completion.model, usage)

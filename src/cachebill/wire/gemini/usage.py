@@ -1,0 +1,158 @@
+"""Gemini's usage: the prompt count includes the cache; thoughts and tool results come on top."""
+
+from collections import Counter
+
+from msgspec import Struct, convert
+
+from cachebill.core.errors import InputError
+from cachebill.core.usage import Tokens, Usage
+from cachebill.wire.answer import Answer, Body, Count, tier_named
+
+_PRICED_MODALITIES = ("audio", "image", "video")
+
+
+class _Modality(Struct, rename="camel", gc=False):
+    modality: str | None = None
+    token_count: Count = 0
+    tokens: Count = 0  # Interactions
+
+
+class _Metadata(Struct, rename="camel", gc=False):
+    prompt_token_count: Count = 0
+    cached_content_token_count: Count = 0
+    tool_use_prompt_token_count: Count = 0
+    candidates_token_count: Count = 0
+    thoughts_token_count: Count = 0
+    total_token_count: Count = 0
+    prompt_tokens_details: list[_Modality] | None = None
+    cache_tokens_details: list[_Modality] | None = None
+    candidates_tokens_details: list[_Modality] | None = None
+    service_tier: str | None = None
+    traffic_type: str | int | None = None  # Vertex; a number when enums are sent as such
+
+    def to_usage(self, searches: int) -> Usage:
+        total, read = self.total_token_count or 0, self.cached_content_token_count or 0
+        output, thoughts = self.candidates_token_count or 0, self.thoughts_token_count or 0
+        tool_results = self.tool_use_prompt_token_count or 0
+        prompt = self.prompt_token_count or max(0, total - output - thoughts - tool_results)
+        if read > prompt:
+            raise InputError(f"{read} cached tokens exceed the prompt's {prompt}")
+        if total == prompt + tool_results + output and thoughts <= output:
+            output -= thoughts
+        traffic = self.traffic_type if isinstance(self.traffic_type, str) else ""
+        tier = tier_named(
+            self.service_tier or traffic.removeprefix("ON_DEMAND_").removeprefix("TRAFFIC_TYPE_")
+        )
+        usage = Usage(Tokens(prompt - read + tool_results, read, 0, 0, output, thoughts), tier)
+        usage.extras = self._extras(searches)
+        return usage
+
+    def _extras(self, searches: int) -> dict[str, int] | None:
+        extras = {"web_search": searches} if searches else {}
+        for kind, parts in (
+            ("input", self.prompt_tokens_details),
+            ("cache_read", self.cache_tokens_details),
+            ("output", self.candidates_tokens_details),
+        ):
+            for part in parts or ():
+                if (modality := (part.modality or "").lower()) in _PRICED_MODALITIES:
+                    extras[f"{kind}_{modality}"] = part.token_count or part.tokens or 0
+        if not extras:
+            return None
+        cached = Counter(
+            {f"input_{name}": extras.get(f"cache_read_{name}", 0) for name in _PRICED_MODALITIES}
+        )
+        return dict(Counter(extras) - cached) or None
+
+
+class _Grounding(Struct, rename="camel", gc=False):
+    web_search_queries: list[str] | None = None
+
+
+class _Candidate(Struct, rename="camel", gc=False):
+    grounding_metadata: _Grounding | None = None
+
+
+class _Content(Struct, rename="camel", gc=False):
+    usage_metadata: _Metadata
+    response_id: str | None = None
+    model_version: str | None = None
+    candidates: list[_Candidate] | None = None
+
+
+def read_answer(body: Body) -> Answer:
+    content = convert(body, _Content, strict=False)
+    searches = 0
+    for candidate in content.candidates or ():
+        if grounding := candidate.grounding_metadata:
+            searches += len(set(grounding.web_search_queries or ()) - {""})
+    return Answer(content.response_id, content.model_version, content.usage_metadata.to_usage(searches))
+
+
+class _ToolCount(Struct, gc=False):
+    type: str | None = None
+    count: Count = 0
+
+
+class _InteractionUsage(Struct, gc=False):
+    total_input_tokens: Count = 0
+    total_cached_tokens: Count = 0
+    total_tool_use_tokens: Count = 0
+    total_output_tokens: Count = 0
+    total_thought_tokens: Count = 0
+    total_tokens: Count = 0
+    input_tokens_by_modality: list[_Modality] | None = None
+    cached_tokens_by_modality: list[_Modality] | None = None
+    output_tokens_by_modality: list[_Modality] | None = None
+    grounding_tool_count: list[_ToolCount] | None = None
+
+
+class _Interaction(Struct, gc=False):
+    usage: _InteractionUsage
+    id: str | None = None
+    model: str | None = None
+    service_tier: str | None = None
+
+
+def read_interaction(body: Body) -> Answer:
+    interaction = convert(body, _Interaction, strict=False)
+    counts = interaction.usage
+    metadata = _Metadata(
+        counts.total_input_tokens,
+        counts.total_cached_tokens,
+        counts.total_tool_use_tokens,
+        counts.total_output_tokens,
+        counts.total_thought_tokens,
+        counts.total_tokens,
+        counts.input_tokens_by_modality,
+        counts.cached_tokens_by_modality,
+        counts.output_tokens_by_modality,
+        interaction.service_tier,
+    )
+    searches = sum(
+        tool.count or 0 for tool in counts.grounding_tool_count or () if tool.type == "google_search"
+    )
+    return Answer(interaction.id, interaction.model, metadata.to_usage(searches))
+
+
+class _Statistics(Struct, gc=False):
+    token_count: Count = 0
+
+
+class _Embedding(Struct, gc=False):
+    statistics: _Statistics | None = None
+
+
+class _Prediction(Struct, gc=False):
+    embeddings: _Embedding | None = None
+
+
+def read_predictions(body: Body) -> Answer:
+    """Vertex embeddings, which count each text by itself."""
+    predictions = convert(body["predictions"], list[_Prediction], strict=False)
+    counts = [
+        p.embeddings.statistics.token_count or 0
+        for p in predictions
+        if p.embeddings and p.embeddings.statistics
+    ]
+    return Answer(usage=Usage(Tokens(sum(counts))) if counts else None)
