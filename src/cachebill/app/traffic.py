@@ -36,7 +36,7 @@ def open_traffic(
     *,
     diagnosed: bool = True,
     progress: Progress | None = None,
-    warn: Callable[[str], None] | None = None,
+    warn: Callable[[str], None] = lambda message: None,
 ) -> Traffic:
     """The calls in these files and nothing else; without paths, the ledger, brought up to date.
 
@@ -50,8 +50,8 @@ def open_traffic(
     warnings = reading.problems.warnings()
     if warnings and not reading.calls:
         raise InputError("\n".join(["found no calls to read", *warnings, known_formats()]))
-    for warning in warnings if warn else ():
-        warn(warning)  # type: ignore[misc]
+    for warning in warnings:
+        warn(warning)
     for call in reading.calls:
         price(call)
     if diagnosed:

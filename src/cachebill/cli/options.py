@@ -1,6 +1,6 @@
 """The arguments and options that commands share. Each decorator says what it passes on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, TypeAlias
 
@@ -8,7 +8,7 @@ import click
 
 from cachebill.app.selection import make_selection
 from cachebill.core.errors import InputError
-from cachebill.core.query import Traffic
+from cachebill.core.query import FIELDS, PERIODS, Selection, Traffic
 from cachebill.views.terminal import reading_progress, warn
 
 Handler: TypeAlias = Callable[..., Any]
@@ -77,3 +77,23 @@ def traffic_from(paths: tuple[str, ...], diagnosed: bool = True) -> Traffic:
     for warning in warnings:
         warn(warning)
     return traffic
+
+
+def warn_of_unknown_keys(traffic: Traffic, selection: Selection, by: Sequence[str] = ()) -> None:
+    tags = [key for key in {*by, *dict(selection.where)} if key not in FIELDS and key not in PERIODS]
+    known = traffic.tag_keys() if tags else []
+    for key in sorted(set(tags) - set(known)):
+        warn(f"no call has a tag {key!r}. The keys are {', '.join([*PERIODS, *FIELDS, *known[:20]])}.")
+
+
+def advice_when_empty(paths: tuple[str, ...], selection: Selection) -> str:
+    if selection.where or selection.since is not None or selection.until is not None:
+        return "No calls match. Widen --since, --until or --where."
+    if paths:
+        return "No calls to a model are in these files."
+    return (
+        "No calls yet: the ledger is empty and no coding agent's logs were found. Try one of:\n"
+        "  cachebill audit --example    see an audit of a synthetic log\n"
+        "  cachebill audit PATH         read log files or folders\n"
+        "  cachebill proxy              meter live traffic, or use cachebill.wrap(client) in Python"
+    )

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, date, datetime, tzinfo
 from functools import cache
 from operator import attrgetter
 
@@ -24,12 +24,17 @@ def value_reader(key: str, zone: tzinfo) -> Callable[[Call], str | None]:
         field = attrgetter(key)
         return lambda call: field(call) or None
     if key == RATE_DAY:
-        day = _period_namer(PERIODS["day"], UTC)
-        return lambda call: day(moment // _SLOT) if (moment := call.started or call.committed) else None
+        return lambda call: day.isoformat() if (day := rate_day(call)) else None
     if key in PERIODS:
         period = _period_namer(PERIODS[key], zone)
         return lambda call: None if call.started is None else period(call.started // _SLOT)
     return lambda call: call.tags.get(key) or None
+
+
+def rate_day(call: Call) -> date | None:
+    """The day whose exchange rate applies to the call."""
+    moment = call.started or call.committed
+    return datetime.fromtimestamp(moment, UTC).date() if moment else None
 
 
 def _period_namer(pattern: str, zone: tzinfo) -> Callable[[float], str]:

@@ -23,7 +23,7 @@ _IGNORED_FOLDERS = {".git", ".venv", "node_modules", "__pycache__", "__MACOSX"}
 def find_files(paths: Iterable[PathLike], problems: Problems) -> dict[str, int]:
     """Each file once, with its size. A folder's own files come before those of its subfolders."""
     found: dict[str, int] = {}
-    for path in map(os.fspath, paths):
+    for path in [os.fspath(path) for path in paths]:
         if path == STANDARD_INPUT:
             found[path] = 0
         elif (place := Path(path).expanduser()).is_dir():

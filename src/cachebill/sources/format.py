@@ -54,6 +54,7 @@ class Format(Struct, frozen=True, kw_only=True):
     # Exchanges are interpreted by `wire`. A call's `id`, or its `record`, must be unique in the format.
     read: "Callable[[Log], Iterator[Exchange | Call]]"
     has_requests: bool = False  # its exchanges can be split into prompts
+    self_dated: bool = True  # an exchange without a time takes that of its answer
     is_generic: bool = False  # tried after the others
     # The folders where a coding agent keeps such logs. Its calls may be paid by subscription.
     usual_places: Callable[[], list[Path]] | None = None

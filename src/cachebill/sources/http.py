@@ -29,7 +29,7 @@ def recorded_exchange(
     return Exchange(
         url=without_secrets(url),
         status=status,
-        started=started or _http_date(headers.get("date")),
+        started=started or http_date(headers.get("date")),
         request=None if isinstance(request, bytes) and not _is_json(request) else request,
         response=None if is_stream else answer,
         stream=answer if is_stream else None,
@@ -69,7 +69,7 @@ def _is_json(body: bytes) -> bool:
     return body.lstrip().startswith((b"{", b"["))
 
 
-def _http_date(text: str | None) -> float | None:
+def http_date(text: str | None) -> float | None:
     from email.utils import parsedate_to_datetime
 
     with suppress(ValueError):

@@ -51,7 +51,8 @@ class Log:
         yield Sample(self.head, {})
         if not (_ARRAY.match(self.head) or _OBJECT_LINE.search(self.head)):
             return
-        rest, seen = self._records, []
+        seen: list[tuple[int, bytes]] = []
+        rest = self._records
         self._records = chain(seen, rest)
         for number, text in islice(rest, _SAMPLED_RECORDS):
             seen.append((number, text))
@@ -61,7 +62,16 @@ class Log:
     def records(self, shape: type[T], read: Callable[[T], R | None]) -> Iterator[R]:
         """`read` of each JSON record: a line, an item of a top-level array, or the whole document."""
         decoder = msgspec.json.Decoder(shape)
-        return self.each(self._records, lambda text: read(decode(decoder, text)))
+        # `each`, written out: this loop runs for every line of every log.
+        for number, text in self._records:
+            self.line = number
+            try:
+                result = read(decode(decoder, text))
+            except BAD_RECORD as error:
+                self.skip(error)
+            else:
+                if result is not None:
+                    yield result
 
     def rows(self, read: Callable[[dict[str, str]], R | None]) -> Iterator[R]:
         """`read` of each CSV row, by lower-case column name."""
@@ -69,9 +79,16 @@ class Log:
 
         return self.each(numbered_rows(self.head, (text for _, text in self._lines())), read)
 
+    def yaml_documents(self) -> list[Any]:
+        """Each mapping in them has an attribute `line`."""
+        from cachebill.sources.yaml_documents import load_documents
+
+        return load_documents(self.content())
+
     def each(self, items: Iterable[tuple[int, T]], read: Callable[[T], R | None]) -> Iterator[R]:
         """`read` of each item, given with its line. One that is bad is reported, and the rest go on."""
-        for self.line, item in items:
+        for number, item in items:
+            self.line = number
             try:
                 result = read(item)
             except BAD_RECORD as error:
@@ -86,7 +103,6 @@ class Log:
 
     def skip(self, reason: object) -> None:
         """Report the record in hand as broken."""
-        reason = "nested too deeply" if isinstance(reason, RecursionError) else reason
         self._problems.add(f"{self.name}:{self.line}", reason)
         self._count_skipped()
 
@@ -112,7 +128,7 @@ class Log:
         content = self.content()
         number, start, end = 1, 0, 0
         for value in _VALUES.decode_lines(content):
-            for item in _ITEMS.decode(value) if memoryview(value)[:1] == b"[" else [value]:
+            for item in _ITEMS.decode(value) if memoryview(value)[0] == ord("[") else [value]:
                 text = bytes(item)
                 found = content.index(text, end)
                 number += content.count(b"\n", start, found)

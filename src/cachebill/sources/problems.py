@@ -12,6 +12,8 @@ class Problems(Struct):
 
     def add(self, place: str, reason: object) -> None:
         self.broken += 1
+        if isinstance(reason, RecursionError):
+            reason = "nested too deeply"
         if len(self.examples) < _SHOWN:
             self.examples.append(f"{place}: {reason}")
 

@@ -5,16 +5,21 @@ from decimal import Decimal
 from cachebill.core.money import EXACT, USD, Money, to_usd
 
 UNKNOWN = "–"
+TOKEN_LABELS = {
+    "input": "fresh input",
+    "cache_read": "cache read",
+    "cache_write_short": "cache write, short",
+    "cache_write_long": "cache write, long",
+    "output": "output",
+    "reasoning": "reasoning",
+}
 
 
 def amount(money: Money | None) -> str:
     """Cents, or four decimals below 1; an amount that is not zero never looks like zero."""
     if money is None:
         return UNKNOWN
-    if money == 0 or abs(money) >= USD:
-        decimals = 2
-    else:
-        decimals = max(4, 1 - to_usd(money).adjusted())
+    decimals = max(4, 1 - to_usd(money).adjusted()) if 0 < abs(money) < USD else 2
     return f"{to_usd(money).quantize(Decimal(1).scaleb(-decimals), context=EXACT):,f}"
 
 

@@ -1,23 +1,29 @@
 """Print text and aligned tables. Styles are dropped in pipes and under NO_COLOR."""
 
 import os
+import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from unicodedata import combining, east_asian_width
 
 import click
 
 from cachebill.views.text import printable
 
+_WIDEST = 110
+_GUTTER = 5
 _QUIET_SECONDS = 0.5
 _REDRAW_SECONDS = 0.1
 
 
 def show(lines: Iterable[str], err: bool = False) -> None:
     """Lines may be styled, so users' text in them must have been through `printable`."""
-    click.echo("\n".join(lines), err=err, color=False if os.environ.get("NO_COLOR") else None)
+    text = "".join(f"{line}\n" for line in lines)
+    click.echo(text, nl=False, err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 
 def warn(message: str) -> None:
@@ -70,3 +76,35 @@ def reading_progress() -> Iterator[Callable[[int, int], None]]:
     finally:
         if shown:
             click.echo(f"\r{' ' * len(shown)}\r", err=True, nl=False)
+
+
+def screen_width() -> int:
+    return max(40, min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST))
+
+
+def paragraph(text: str, indent: str = "", label: str = "") -> list[str]:
+    """Wrapped to the screen, hanging under its label. The text is made printable."""
+    return textwrap.wrap(
+        printable(text),
+        screen_width(),
+        initial_indent=indent + label,
+        subsequent_indent=indent + " " * len(label),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def notes(sentences: Sequence[str]) -> list[str]:
+    return [dim(line) for sentence in sentences for line in paragraph(sentence)]
+
+
+def side_by_side(left: list[str], right: list[str]) -> list[str]:
+    """One below the other where the screen is too narrow."""
+    left_width, right_width = (max(width(click.unstyle(line)) for line in lines) for lines in (left, right))
+    start = left_width + _GUTTER
+    if start + right_width > screen_width():
+        return [*left, "", *right]
+    pairs = zip_longest(left, right, fillvalue="")
+    return [
+        (first + " " * (start - width(click.unstyle(first))) + second).rstrip() for first, second in pairs
+    ]

@@ -117,4 +117,5 @@ FORMAT = Format(
     recognises=_recognises,
     read=lambda log: log.records(_Line, _exchange),
     has_requests=True,
+    self_dated=False,
 )

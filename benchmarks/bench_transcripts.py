@@ -1,0 +1,36 @@
+"""`report` over Claude Code transcripts, against ccusage's native binary."""
+
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import CACHEBILL, CORPUS, Bench, Row, alternate, time_command
+from benchmarks.transcripts import write_transcripts
+
+_PEER = "ccusage@20.0.24"
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    # The Node launcher only starts this binary, and would add to the peer's time.
+    ccusage = next(bench.node_peer(_PEER).glob("@ccusage/*/bin/ccusage"))
+    ccusage.chmod(0o755)
+    write_transcripts(bench.scratch / "synthetic", bench.scale)
+    yield from _compare("synthetic", bench.scratch / "synthetic", ccusage)
+    if (recorded := CORPUS / "logs/claude-code/claude-code.tar.gz").exists():
+        with tarfile.open(recorded) as archive:
+            archive.extractall(bench.scratch / "recorded", filter="data")
+        yield from _compare("recorded", bench.scratch / "recorded", ccusage)
+
+
+def _compare(kind: str, folder: Path, ccusage: Path) -> Iterator[Row]:
+    ours, theirs = alternate(
+        lambda: time_command([*CACHEBILL, "report", folder, "--by", "day", "--json"]),
+        lambda: time_command(
+            [ccusage, "claude", "daily", "--offline", "--json"], CLAUDE_CONFIG_DIR=str(folder)
+        ),
+    )
+    megabytes = sum(path.stat().st_size for path in folder.rglob("*.jsonl")) / 1e6
+    name = f"report, {megabytes:,.0f} MB of {kind} transcripts"
+    yield Row(f"{name}: wall", "s", ours.wall, _PEER, theirs.wall)
+    yield Row(f"{name}: CPU", "s", ours.cpu, _PEER, theirs.cpu)
+    yield Row(f"{name}: memory", "MB", ours.peak_mb, _PEER, theirs.peak_mb)

@@ -1,0 +1,117 @@
+"""The bill, what the cache lost, and alerts."""
+
+from collections.abc import Iterable, Mapping
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from cachebill.app.alerts import find_alerts
+from cachebill.app.report import Breakdown, Sums
+from cachebill.app.selection import make_selection
+from cachebill.app.traffic import open_traffic
+from cachebill.billing.currency import Converter
+from cachebill.cache.findings import review
+from cachebill.core.alert import Alert
+from cachebill.core.call import Call
+from cachebill.core.miss import Finding
+from cachebill.core.money import Money, to_usd_or_none
+from cachebill.core.query import Selection, Total, Traffic
+from cachebill.core.tally import rate_day
+from cachebill.sources.files import PathLike
+
+EXAMPLE = Path(__file__).with_name("example.jsonl.xz")
+
+
+class Shown(Struct):
+    """An audit's amounts in the currency that was asked for."""
+
+    currency: str
+    total: Total
+    findings: list[Finding]
+    alerts: list[Alert]
+    saving: Money | None
+
+
+class Audit(Struct):
+    """Amounts are in US dollars, except under `shown`."""
+
+    total: Total
+    findings: list[Finding]  # largest first
+    alerts: list[Alert]
+    saving: Money | None  # of all fixes together, from one replay
+    models: dict[str | None, Sums]  # the dearest first
+    efforts: dict[str | None, Sums]
+    days: list[str]  # that have calls, in order
+    notes: list[str]  # caveats on the figures
+    shown: Shown
+    warnings: list[str] = []  # on what could not be read
+
+    @property
+    def saving_usd(self) -> Decimal | None:
+        return to_usd_or_none(self.saving)
+
+
+def audit(
+    *paths: PathLike,
+    since: str | date | None = None,
+    until: str | date | None = None,
+    timezone: str | None = None,
+    where: Mapping[str, str] | None = None,
+    currency: str = "USD",
+) -> Audit:
+    """What `cachebill audit` shows, for these files and folders or else for the ledger."""
+    selection = make_selection(since, until, timezone, (where or {}).items())
+    warnings: list[str] = []
+    result = make_audit(open_traffic(paths, warn=warnings.append), selection, currency.upper())
+    result.warnings = warnings
+    return result
+
+
+def make_audit(traffic: Traffic, selection: Selection, currency: str = "USD") -> Audit:
+    converter = Converter(currency)
+    breakdown = Breakdown(traffic, selection, ("day", "effort"), converter)
+    calls = list(traffic.calls(selection))
+    reviewed = review(calls)
+    alerts = find_alerts(traffic, selection)
+    misses = [call for call in calls if call.miss] or calls[-1:]
+    shown = Shown(
+        currency,
+        breakdown.total.shown,
+        [_converted(finding, misses, converter) for finding in reviewed.findings],
+        [
+            structs.replace(alert, per_day=alert.per_day and converter.convert(alert.per_day, alert.since))
+            for alert in alerts
+        ],
+        _spread(reviewed.saving, misses, converter),
+    )
+    return Audit(
+        total=breakdown.total.usd,
+        findings=reviewed.findings,
+        alerts=alerts,
+        saving=reviewed.saving,
+        models={model: sums for (model,), sums in breakdown.by("model").items()},
+        efforts={effort: sums for (effort,), sums in breakdown.by("effort").items()},
+        days=[day for (day,) in breakdown.by("day") if day],
+        notes=[*breakdown.caveats(), *converter.notes],
+        shown=shown,
+    )
+
+
+def _converted(finding: Finding, misses: list[Call], converter: Converter) -> Finding:
+    if converter.currency == "USD":
+        return finding
+    ids = set(finding.call_ids)
+    own = [call for call in misses if call.id in ids] or misses
+    lost, saving = _spread(finding.lost, own, converter), _spread(finding.saving, own, converter)
+    return structs.replace(finding, lost=lost, saving=saving)
+
+
+def _spread(money: Money | None, calls: Iterable[Call], converter: Converter) -> Money | None:
+    """Convert an amount that arose over these calls, at their days' rates in proportion to their losses."""
+    if not money or converter.currency == "USD":
+        return money
+    weights = [((call.miss and call.miss.lost) or 1, call) for call in calls]
+    whole = sum(weight for weight, _ in weights)
+    return sum(converter.convert(money * weight // whole, rate_day(call)) for weight, call in weights)

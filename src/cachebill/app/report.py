@@ -1,0 +1,114 @@
+"""Totals by any keys, in US dollars and in the currency to show."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import date
+
+from msgspec import Struct, structs
+
+from cachebill.billing.currency import Converter
+from cachebill.billing.totals import combined
+from cachebill.core.query import PERIODS, RATE_DAY, Group, Selection, Total, Traffic
+from cachebill.sources.format import all_formats
+
+_MONEY_FIELDS = [
+    name
+    for name in Total.__struct_fields__
+    if name.endswith(("cost", "saving")) or name in ("lost", "billed", "listed")
+]
+_NAMED_MODELS = 3
+
+
+class Sums(Struct):
+    usd: Total
+    shown: Total  # the same, with each call's money converted at its own day's rate
+
+
+class Breakdown:
+    """The answer to one grouped query, which can be regrouped by any of its keys."""
+
+    def __init__(
+        self, traffic: Traffic, selection: Selection, by: Iterable[str], converter: Converter
+    ) -> None:
+        needs_rates = converter.currency != "USD"
+        self._keys = list(dict.fromkeys([*by, "model", "source", *[RATE_DAY] * needs_rates]))
+        self._cells = {
+            group: Sums(total, _converted(total, group[-1], converter) if needs_rates else total)
+            for group, total in traffic.totals(selection, self._keys).items()
+        }
+        self.total = _added(list(self._cells.values()))
+
+    def by(self, *keys: str) -> dict[Group, Sums]:
+        """Periods in order; otherwise the dearest first."""
+        places = [self._keys.index(key) for key in keys]
+        members = defaultdict(list)
+        for group, sums in self._cells.items():
+            members[tuple(group[place] for place in places)].append(sums)
+        rows = {group: _added(cells) for group, cells in members.items()}
+
+        def order(group: Group) -> tuple[object, ...]:
+            periods = [value or "~" for key, value in zip(keys, group, strict=True) if key in PERIODS]
+            return periods, -rows[group].usd.cost, str(group)
+
+        return {group: rows[group] for group in sorted(rows, key=order)}
+
+    def caveats(self) -> list[str]:
+        """What a reader must know to trust the total."""
+        total, notes = self.total.usd, []
+        agents = {format.name for format in all_formats() if format.usual_places}
+        if any(source in agents for (source,) in self.by("source")):
+            notes.append(
+                "Coding agents' calls are at API list prices; a subscription is not billed this way."
+            )
+        if total.unpriced_calls:
+            notes.append(f"Not in the cost: {total.unpriced_calls:,} of the calls, {self._why_unpriced()}.")
+        if total.estimated_calls:
+            notes.append(f"The price is an estimate for {total.estimated_calls:,} of the calls.")
+        if total.lower_bound_calls:
+            notes.append(
+                f"Output is a lower bound for {total.lower_bound_calls:,} of the calls: "
+                "the log lacks their final count."
+            )
+        return notes
+
+    def _why_unpriced(self) -> str:
+        models = [
+            model or "an unnamed model"
+            for (model,), sums in self.by("model").items()
+            if sums.usd.cost_usd is None and sums.usd.tokens.prompt
+        ]
+        if not models:
+            return "which have no usage or no known price"
+        others = f" and {len(models) - _NAMED_MODELS} more" if len(models) > _NAMED_MODELS else ""
+        return (
+            f"without usage or without a price ({', '.join(models[:_NAMED_MODELS])}{others}). "
+            "Add prices under [[prices]] in cachebill.toml"
+        )
+
+
+def _converted(total: Total, day: str | None, converter: Converter) -> Total:
+    when = date.fromisoformat(day) if day else None
+    return structs.replace(
+        total, **{name: converter.convert(getattr(total, name), when) for name in _MONEY_FIELDS}
+    )
+
+
+def _added(cells: list[Sums]) -> Sums:
+    if len(cells) == 1:
+        return cells[0]
+    return Sums(combined(cell.usd for cell in cells), combined(cell.shown for cell in cells))
+
+
+class Report(Struct):
+    by: Sequence[str]
+    rows: dict[Group, Sums]
+    total: Sums
+    currency: str
+    notes: list[str]
+
+
+def make_report(traffic: Traffic, selection: Selection, by: Sequence[str], currency: str = "USD") -> Report:
+    converter = Converter(currency)
+    breakdown = Breakdown(traffic, selection, by, converter)
+    notes = [*breakdown.caveats(), *converter.notes]
+    return Report(by, breakdown.by(*by), breakdown.total, currency, notes)

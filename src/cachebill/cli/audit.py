@@ -1,0 +1,49 @@
+"""`cachebill audit`"""
+
+import click
+
+from cachebill.app.audit import EXAMPLE, make_audit
+from cachebill.cli import options
+from cachebill.core.query import Selection
+from cachebill.views.audit import audit_lines, audit_record, write_audit_csv
+from cachebill.views.data import write_json
+from cachebill.views.terminal import show
+
+
+@click.command("audit")
+@options.paths_argument
+@click.option("--example", is_flag=True, help="Audit a small synthetic log that comes with cachebill.")
+@click.option("--all", "in_full", is_flag=True, help="Show every model, finding and alert.")
+@options.selection_options
+@options.currency_option
+@options.output_options
+def command(
+    paths: tuple[str, ...], example: bool, in_full: bool, selection: Selection, currency: str, output: str
+) -> None:
+    """The bill, then what the cache lost and what a fix saves, then alerts.
+
+    PATH is a log file, an archive, a folder or - for standard input; nothing of it is stored. Without
+    one, the ledger is read, with what is new in your coding agents' logs.
+
+    \b
+    Examples:
+      cachebill audit --example
+      cachebill audit logs/ --since 2026-10 --where customer=acme
+    """
+    if example:
+        if paths:
+            raise click.UsageError("Give either --example or a PATH.")
+        paths = (str(EXAMPLE),)
+    traffic = options.traffic_from(paths)
+    audit = make_audit(traffic, selection, currency)
+    options.warn_of_unknown_keys(traffic, selection)
+    if not audit.total.calls:
+        show([options.advice_when_empty(paths, selection)], err=output != "text")
+    if example:
+        audit.notes.insert(0, "This log is synthetic: its calls are made up.")
+    if output == "json":
+        write_json(audit_record(audit))
+    elif output == "csv":
+        write_audit_csv(audit)
+    elif audit.total.calls:
+        show(audit_lines(audit, in_full))

@@ -1,0 +1,194 @@
+"""Claude Code transcripts. A call has one line per content block, early ones with partial output."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from msgspec import Raw, Struct, field
+
+from cachebill.catalog.hosts import maker_of
+from cachebill.core.call import Call
+from cachebill.core.identity import SIDE_THREAD
+from cachebill.core.miss import Cause
+from cachebill.sources.format import Format, Sample
+from cachebill.sources.log import Log
+from cachebill.sources.values import read_time
+from cachebill.wire.anthropic.usage import AnthropicUsage, Diagnostics
+
+_NOTICE = "<synthetic>"  # the "model" of local notices and API errors
+_COMPACTIONS = ("compact_boundary", "microcompact_boundary")
+_HOSTS = {"msg_bdrk_": "bedrock", "msg_vrtx_": "vertex"}
+# Older versions show the effort level only in the output of /effort and /model.
+_COMMAND_OUTPUT = re.compile(rb'"<local-command-stdout>Set (effort level|model) to')
+_LEVEL = re.compile(rb"(?:level to|with) (?:\\u001b\[1m)?([a-z]+)")
+# A question older than this many seconds is not what started the call.
+_LONGEST_WAIT = 1200
+
+
+class _Message(Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    usage: AnthropicUsage | None = None
+    stop_reason: str | None = None
+    diagnostics: Diagnostics | None = None
+    content: Raw = Raw()
+
+
+class _Inner(Struct, gc=False):
+    type: str = ""
+    timestamp: str | None = None
+    message: _Message | str | None = None
+
+
+class _Progress(Struct, gc=False):
+    agent: str | None = field(name="agentId", default=None)
+    message: _Inner | str | None = None
+
+
+class _Line(_Inner, rename="camel", gc=False):
+    subtype: str | None = None
+    session_id: str | None = None
+    cwd: str | None = None
+    is_sidechain: bool | None = None
+    agent_id: str | None = None
+    uuid: str | None = None
+    parent_uuid: str | None = None
+    request_id: str | None = None
+    effort: str | int | None = None
+    data: _Progress | str | list[Any] | None = None
+
+
+class _Thread(Struct, gc=False):
+    """What one conversation's earlier lines say about its next call."""
+
+    name: str = ""
+    asked: str | None = None  # when the last user line was written
+    effort: str = ""
+    hint: Cause | None = None
+    call: Call | None = None  # the latest, which further lines may complete
+    fullness: int = -1  # of its best line so far
+
+
+class _Transcript:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._main = _Thread()
+        self._agents: dict[str, _Thread] = {}
+        self._roots: dict[str | None, str] = {}
+        self._project = ""
+
+    def unfinished(self) -> list[Call]:
+        return [thread.call for thread in (self._main, *self._agents.values()) if thread.call]
+
+    def read(self, line: _Line) -> Call | None:
+        """The call that this line shows to be finished, if any."""
+        entry: _Inner = line
+        thread = self._side_thread(line, line.agent_id) if line.is_sidechain else self._main
+        if isinstance(line.data, _Progress) and isinstance(line.data.message, _Inner):
+            # A subagent's line inside its parent's. It may be the only record of that call.
+            entry, thread = line.data.message, self._side_thread(line, line.data.agent)
+        if not isinstance(message := entry.message, _Message):
+            if line.subtype in _COMPACTIONS:
+                thread.hint = Cause.COMPACTED
+        elif entry.type == "user":
+            thread.asked = entry.timestamp
+            if command := _COMMAND_OUTPUT.match(message.content):
+                _note_command(thread, command[1], bytes(message.content))
+        elif message.usage and message.model != _NOTICE:
+            latest = thread.call
+            if latest and latest.id == message.id:
+                _complete(thread, latest, message, message.usage)
+                return None
+            thread.call = self._begin_call(thread, line, message, entry.timestamp or line.timestamp)
+            _complete(thread, thread.call, message, message.usage)
+            return latest
+        return None
+
+    def _side_thread(self, line: _Line, agent: str | None) -> _Thread:
+        if not agent:  # early versions interleave subagents, told apart only by their chain of parents
+            agent = self._roots[line.uuid] = self._roots.get(line.parent_uuid) or line.uuid or ""
+        if agent not in self._agents:
+            self._agents[agent] = _Thread(f"{line.session_id}{SIDE_THREAD}{agent}")
+        return self._agents[agent]
+
+    def _begin_call(self, thread: _Thread, line: _Line, message: _Message, written: str | None) -> Call:
+        started, asked = read_time(written), read_time(thread.asked)
+        if started and asked and 0 <= started - asked <= _LONGEST_WAIT:
+            started = asked
+        call_id = message.id or line.request_id or line.uuid or f"{self._log.name}:{self._log.line}"
+        model = message.model or ""
+        call = Call(call_id, started, _HOSTS.get(call_id[:9]) or load_maker(model), model, None)
+        # A resumed session begins with a copy of the old one, so naming it by its first call joins the two.
+        thread.name = call.thread = thread.name or call_id.replace(SIDE_THREAD, "")
+        self._project = call.project = self._project or PureWindowsPath(line.cwd or "").name
+        call.response_id = message.id or ""
+        call.session = line.session_id or ""
+        call.effort = thread.effort if line.effort is None else str(line.effort)
+        call.hint = thread.hint
+        call.line = self._log.line
+        thread.asked, thread.hint, thread.fullness = None, None, -1
+        return call
+
+
+def _complete(thread: _Thread, call: Call, message: _Message, counts: AnthropicUsage) -> None:
+    """The line with the most output wins, and of equals a final one."""
+    fullness = 2 * (counts.output_tokens or 0) + (message.stop_reason is not None)
+    if fullness > thread.fullness:
+        thread.fullness, call.usage = fullness, counts.to_usage()
+        call.usage.lower_bound = message.stop_reason is None
+    if message.diagnostics and call.hint is not Cause.COMPACTED:
+        call.hint = message.diagnostics.to_cause() or call.hint
+
+
+def _note_command(thread: _Thread, setting: bytes, output: bytes) -> None:
+    level = _LEVEL.search(output)
+    if setting == b"effort level":
+        thread.hint = thread.hint or Cause.EFFORT_CHANGED
+        thread.effort = level[1].decode() if level else ""
+    elif level and b" effort" in output:
+        thread.effort = level[1].decode()
+
+
+@lru_cache(maxsize=256)
+def load_maker(model: str) -> str:
+    """Claude Code can be pointed at other vendors' models."""
+    maker = maker_of(model)
+    return maker.id if maker else "anthropic"
+
+
+def _read(log: Log) -> Iterator[Call]:
+    transcript = _Transcript(log)
+    yield from log.records(_Line, transcript.read)
+    yield from transcript.unfinished()
+
+
+def _recognises(sample: Sample) -> bool:
+    if sample.has("type") and sample.has_any("sessionId", "leafUuid", "isSnapshotUpdate"):
+        return sample.has_any("uuid", "leafUuid", "isSnapshotUpdate") or len(sample.record) <= 5
+    return (
+        sample.has("message")
+        and not sample.has("usage")
+        and sample.get("message", "usage", "input_tokens") is not None
+    )
+
+
+def _usual_places() -> list[Path]:
+    named = [
+        Path(root.strip()).expanduser()
+        for root in os.environ.get("CLAUDE_CONFIG_DIR", "").split(",")
+        if root.strip()
+    ]
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    return [root / "projects" for root in named or (Path.home() / ".claude", config / "claude")]
+
+
+FORMAT = Format(
+    name="claude-code",
+    title="Claude Code transcripts",
+    recognises=_recognises,
+    read=_read,
+    usual_places=_usual_places,
+)

@@ -1,0 +1,141 @@
+"""An audit on one screen, or as JSON or CSV."""
+
+from cachebill.app.audit import Audit
+from cachebill.app.report import Sums
+from cachebill.billing.totals import combined
+from cachebill.core.query import Total
+from cachebill.core.usage import TOKEN_KINDS
+from cachebill.views import figures
+from cachebill.views.data import Record, alert_record, finding_record, money_text, write_csv
+from cachebill.views.findings import finding_lines
+from cachebill.views.report import first_byte, known_cost, sums_record
+from cachebill.views.terminal import bold, dim, notes, paragraph, side_by_side, table
+
+_MODELS, _FINDINGS, _ALERTS = 6, 4, 2  # as many as fit a screen
+_CSV_COLUMNS = ("cause", "calls", "at", "offset", "lost_usd", "saving_usd", "fix", "detail")
+
+
+def audit_record(audit: Audit) -> Record:
+    currency = audit.shown.currency
+    total = sums_record(Sums(audit.total, audit.shown.total), currency, with_loss=True)
+    return {
+        "total": total | {"autopilot_saving_usd": money_text(audit.total.autopilot_saving)},
+        "findings": _finding_records(audit),
+        "saving_usd": money_text(audit.saving),
+        "alerts": [alert_record(alert) for alert in audit.alerts],
+        "cost_by_kind_usd": {kind: money_text(getattr(audit.total, f"{kind}_cost")) for kind in TOKEN_KINDS},
+        "models": [{"model": model} | sums_record(sums, currency) for model, sums in audit.models.items()],
+        "efforts": [
+            {"effort": effort, "reasoning_usd": money_text(sums.usd.reasoning_cost)}
+            | sums_record(sums, currency)
+            for effort, sums in audit.efforts.items()
+        ],
+        "notes": audit.notes,
+    }
+
+
+def _finding_records(audit: Audit) -> list[Record]:
+    records = [finding_record(finding) for finding in audit.findings]
+    if (currency := audit.shown.currency) != "USD":
+        for record, shown in zip(records, audit.shown.findings, strict=True):
+            record.update(currency=currency, lost=money_text(shown.lost), saving=money_text(shown.saving))
+    return records
+
+
+def write_audit_csv(audit: Audit) -> None:
+    converted = () if audit.shown.currency == "USD" else ("currency", "lost", "saving")
+    write_csv([*_CSV_COLUMNS, *converted], _finding_records(audit))
+
+
+def audit_lines(audit: Audit, in_full: bool = False) -> list[str]:
+    total, currency = audit.shown.total, audit.shown.currency
+    span = " to ".join(dict.fromkeys(audit.days[:1] + audit.days[-1:]))
+    cost = "Unknown cost" if total.cost_usd is None else figures.money(total.cost, currency)
+    return [
+        f"{bold(cost)} for {figures.plural(total.calls, 'call')}{span and f', {span}'}",
+        *notes(audit.notes),
+        "",
+        *side_by_side(_kind_table(total, currency), _model_table(audit, in_full)),
+        "",
+        *(line for sentence in _summary(audit) for line in paragraph(sentence)),
+        "",
+        *_findings(audit, in_full),
+        *_alerts(audit, in_full),
+    ]
+
+
+def _kind_table(total: Total, currency: str) -> list[str]:
+    costs = [getattr(total, f"{kind}_cost") for kind in TOKEN_KINDS]
+    is_split = any(costs) or total.cost_usd == 0
+    rows = [
+        [label, figures.count(tokens), figures.amount(cost if is_split else None)]
+        for (kind, label), cost in zip(figures.TOKEN_LABELS.items(), costs, strict=True)
+        if (tokens := getattr(total.tokens, kind))
+    ]
+    # Tool fees and mark-ups, unless they are mere rounding.
+    if abs(rest := total.cost - sum(costs)) * 10_000 > total.cost:
+        rows.append(["fees and other", "", figures.amount(rest)])
+    return table(["Kind", "Tokens", currency], rows)
+
+
+def _model_table(audit: Audit, in_full: bool) -> list[str]:
+    models = [(model or figures.UNKNOWN, sums.shown) for model, sums in audit.models.items()]
+    if len(models) > _MODELS and not in_full:
+        rest = models[_MODELS - 1 :]
+        models[_MODELS - 1 :] = [(f"{len(rest)} others", combined(total for _, total in rest))]
+    rows = [
+        [model, f"{total.calls:,}", figures.percent(total.hit_rate), figures.amount(known_cost(total))]
+        for model, total in models
+    ]
+    return table(["Model", "Calls", "Hit rate", audit.shown.currency], rows)
+
+
+def _summary(audit: Audit) -> list[str]:
+    total, currency = audit.shown.total, audit.shown.currency
+    sentences = [
+        f"Hit rate {figures.percent(total.hit_rate)} of {figures.count(total.tokens.prompt)} input tokens; "
+        f"cache-weighted input {figures.count(round(total.weighted_input_tokens))}."
+    ]
+    if total.uncached_input_cost:
+        saving = figures.money(abs(total.cache_saving), currency)
+        effect = f"saved {saving} against" if total.cache_saving >= 0 else f"cost {saving} more than"
+        sentences[0] += f" Caching {effect} no cache."
+    if total.autopilot_saving:
+        sentences.append(f"Autopilot saved {figures.money(total.autopilot_saving, currency)}.")
+    if total.reasoning_cost:
+        levels = [
+            f"{effort or 'not stated'} {figures.money(sums.shown.reasoning_cost, currency)}"
+            for effort, sums in sorted(audit.efforts.items(), key=lambda item: -item[1].usd.reasoning_cost)
+            if sums.usd.reasoning_cost
+        ]
+        sentences.append(f"Reasoning by effort level: {', '.join(levels[:_MODELS])}.")
+    if total.timed_hits and total.timed_misses:
+        sentences.append(f"Mean time to first byte on hits / misses: {first_byte(total)}.")
+    return sentences
+
+
+def _findings(audit: Audit, in_full: bool) -> list[str]:
+    shown = audit.shown
+    if not shown.findings:
+        return ["No findings: no cache miss was found that cost money."]
+    heading = f"Lost to cache misses: {figures.money(shown.total.lost, shown.currency)}."
+    if shown.saving and shown.saving > 0:
+        heading += f" The fixes together save {figures.money(shown.saving, shown.currency)}."
+    lines = [bold(heading)]
+    for number, finding in enumerate(shown.findings[: None if in_full else _FINDINGS], 1):
+        lines += finding_lines(finding, number, shown.currency)
+    if (rest := shown.findings[_FINDINGS:]) and not in_full:
+        lost = figures.money(sum(finding.lost or 0 for finding in rest), shown.currency)
+        lines.append(dim(f"{len(rest)} more lost {lost}; --all shows them."))
+    return lines
+
+
+def _alerts(audit: Audit, in_full: bool) -> list[str]:
+    alerts = audit.shown.alerts
+    lines = ["", bold("Alerts")] if alerts else []
+    for alert in alerts[: None if in_full else _ALERTS]:
+        daily = f" About {figures.money(alert.per_day, audit.shown.currency)} a day." if alert.per_day else ""
+        lines += paragraph(f"{alert}{daily}", label="!  ")
+    if len(alerts) > _ALERTS and not in_full:
+        lines.append(dim(f"{len(alerts) - _ALERTS} more; --all shows them."))
+    return lines

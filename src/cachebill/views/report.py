@@ -1,0 +1,102 @@
+"""A report as a table, JSON or CSV."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from cachebill.core.money import Money
+from cachebill.core.query import Total
+from cachebill.views import figures
+from cachebill.views.data import Record, flat, money_text, total_record, write_csv
+from cachebill.views.terminal import bold, notes, table
+
+if TYPE_CHECKING:
+    from cachebill.app.report import Report, Sums
+
+
+def known_cost(total: Total) -> Money | None:
+    return None if total.cost_usd is None else total.cost
+
+
+def sums_record(sums: "Sums", currency: str, with_loss: bool = False) -> Record:
+    total = sums.usd
+    record = total_record(total) | {
+        "billed_usd": money_text(total.billed) if total.listed else None,
+        "listed_usd": money_text(total.listed or None),
+        "hit_first_byte_ms": _mean(total.hit_first_byte_ms, total.timed_hits),
+        "miss_first_byte_ms": _mean(total.miss_first_byte_ms, total.timed_misses),
+    }
+    if with_loss:
+        record["lost_usd"] = money_text(total.lost)
+    if currency != "USD":
+        record |= {"currency": currency, "cost": money_text(known_cost(sums.shown))}
+    return record
+
+
+def report_record(report: "Report") -> Record:
+    with_loss = "cause" in report.by
+    total = sums_record(report.total, report.currency, with_loss)
+    rows = [
+        dict(zip(_key_names(report, total), group, strict=True))
+        | sums_record(sums, report.currency, with_loss)
+        for group, sums in report.rows.items()
+    ]
+    return {"total": total, "rows": rows, "notes": report.notes}
+
+
+def _key_names(report: "Report", total: Record) -> list[str]:
+    """A tag may be named like one of our keys."""
+    return [f"tag:{key}" if key in total or key in flat(total) else key for key in report.by]
+
+
+def write_report_csv(report: "Report") -> None:
+    record = report_record(report)
+    write_csv([*_key_names(report, record["total"]), *flat(record["total"])], map(flat, record["rows"]))
+
+
+def report_lines(report: "Report") -> list[str]:
+    columns = _columns(report)
+    rows = [
+        [*(value or figures.UNKNOWN for value in group), *(cell(sums.shown) for cell in columns.values())]
+        for group, sums in report.rows.items()
+    ]
+    padding = [""] * (len(report.by) - 1)
+    rows.append(["Total", *padding, *(cell(report.total.shown) for cell in columns.values())])
+    *lines, last = table([*(key.capitalize() for key in report.by), *columns], rows, labels=len(report.by))
+    return [*lines, bold(last), *notes(report.notes)]
+
+
+def _columns(report: "Report") -> dict[str, Callable[[Total], str]]:
+    columns: dict[str, Callable[[Total], str]] = {
+        "Calls": lambda total: f"{total.calls:,}",
+        "Fresh input": lambda total: figures.count(total.tokens.input),
+        "Cache read": lambda total: figures.count(total.tokens.cache_read),
+        "Cache write": lambda total: figures.count(total.tokens.written),
+        "All output": lambda total: figures.count(total.tokens.output + total.tokens.reasoning),
+        "Hit rate": lambda total: figures.percent(total.hit_rate),
+        report.currency: lambda total: figures.amount(known_cost(total)),
+    }
+    if "cause" in report.by:
+        columns["Lost"] = lambda total: figures.amount(total.lost)
+    if "upstream" in report.by:
+        columns["Billed"] = lambda total: figures.amount(total.billed if total.listed else None)
+        columns["Listed"] = lambda total: figures.amount(total.listed or None)
+        columns["Above list"] = _above_list
+    if report.total.usd.timed_hits or report.total.usd.timed_misses:
+        columns["First byte hit/miss"] = first_byte
+    return columns
+
+
+def _above_list(total: Total) -> str:
+    return f"{total.billed / total.listed - 1:+.1%}" if total.listed else figures.UNKNOWN
+
+
+def first_byte(total: Total) -> str:
+    means = (
+        _mean(total.hit_first_byte_ms, total.timed_hits),
+        _mean(total.miss_first_byte_ms, total.timed_misses),
+    )
+    return " / ".join(figures.UNKNOWN if mean is None else f"{mean:,.0f} ms" for mean in means)
+
+
+def _mean(milliseconds: float, calls: int) -> float | None:
+    return round(milliseconds / calls, 1) if calls else None
