@@ -129,6 +129,16 @@ class PromptTree:
     def __len__(self) -> int:
         return len(self._nodes)
 
+    def clear(self, key: bytes | None = None) -> None:
+        """Free the memory of a long-lived tree. Under the same key, equal prefixes keep their ids."""
+        for block in self._with_text:
+            self._text_room += len(block.text or b"")
+            block.forget_text()
+        for memory in (self.parsed, self._nodes, self._blocks, self._with_text):
+            memory.clear()
+        if key:
+            self.fingerprinter = Fingerprinter(key)
+
     def block(self, text: bytes, size: int, level: Level, role: str, kind: str, markable: bool) -> Block:
         digest = self.fingerprinter.of(text, f"{level}{role}{kind}".encode())
         block = self._blocks.get(digest)

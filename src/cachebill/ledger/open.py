@@ -9,13 +9,19 @@ from cachebill.ledger.private_files import data_folder
 from cachebill.ledger.sqlite_store import SqliteStore
 
 
+def ledger_location(location: str | os.PathLike[str] | None = None) -> str:
+    """A URL or an absolute path, which stays right when the environment or the working folder changes."""
+    place = os.fspath(location or os.environ.get("CACHEBILL_LEDGER") or data_folder() / "ledger.sqlite")
+    return place if "://" in place else str(Path(place).expanduser().absolute())
+
+
 def open_ledger(location: str | os.PathLike[str] | None = None, patience: float = 15) -> Ledger:
     """The ledger at `location`, else at `CACHEBILL_LEDGER`, else in the user's data folder.
 
     `patience` is how many seconds to wait for a lock or a server.
     """
-    place = os.fspath(location or os.environ.get("CACHEBILL_LEDGER") or data_folder() / "ledger.sqlite")
+    place = ledger_location(location)
     scheme, is_url, _ = place.partition("://")
     if not is_url:
-        return Ledger(SqliteStore(Path(place).expanduser().absolute(), patience))
+        return Ledger(SqliteStore(Path(place), patience))
     raise LedgerError(f"CACHEBILL_LEDGER must be a file path or a clickhouse:// URL, not a {scheme}:// one")
