@@ -40,7 +40,7 @@ def recorded_exchange(
 
 def without_secrets(url: str) -> str:
     """Keys travel in the query and before the `@`."""
-    scheme, slashes, rest = url.partition("?")[0].rpartition("://")
+    scheme, slashes, rest = url.partition("#")[0].partition("?")[0].rpartition("://")
     host, slash, path = rest.partition("/")
     return f"{scheme}{slashes}{host.rpartition('@')[2]}{slash}{path}"
 
