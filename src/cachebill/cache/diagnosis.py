@@ -1,0 +1,193 @@
+"""Give each call its expected read and, where it missed, the cause and the loss."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from cachebill.cache.changes import Change
+from cachebill.cache.counters import CounterDiagnoser
+from cachebill.cache.history import History, Sighting
+from cachebill.cache.loss import NOTABLE_TOKENS, miss_of, pause_between
+from cachebill.cache.model import PromptCache, readable
+from cachebill.cache.request import BYTES_PER_TOKEN, Request, Yardstick, context_tokens, is_plain
+from cachebill.cache.spans import SURE_TO_CHANGE
+from cachebill.cache.unread import UnreadWrites
+from cachebill.cache.verdict import Trial
+from cachebill.catalog.cache_rules import Family
+from cachebill.core.call import Call
+from cachebill.core.miss import Cause, Miss
+from cachebill.core.prompt import Level
+from cachebill.core.usage import Tokens
+
+# About the bytes that a live diagnoser holds before it starts afresh.
+_LIVE_MEMORY = 128 * 2**20
+_BYTES_PER_PREFIX = 800
+# A third value in one place shows that it keeps changing; a second may be a one-time edit.
+_VALUES_TO_BE_VOLATILE = 3
+_MISSES_TO_GIVE_UP = 3
+_ONE_TIME_EDIT = {
+    Level.TOOLS: Cause.TOOLS_CHANGED,
+    Level.SYSTEM: Cause.SYSTEM_CHANGED,
+    Level.MESSAGES: Cause.HISTORY_EDITED,
+}
+
+
+def diagnose(calls: Iterable[Call]) -> None:
+    """Priced calls in time order. Hindsight adds what no single call shows: writes never read."""
+    diagnoser = Diagnoser(memory=None)
+    for call in calls:
+        diagnoser.observe(call)
+    diagnoser.conclude()
+
+
+class Diagnoser:
+    """One call at a time. A later call can revise an earlier one's cause."""
+
+    def __init__(self, memory: int | None = _LIVE_MEMORY) -> None:
+        self._memory = memory
+        self._counters = CounterDiagnoser()
+        self._prompts = _PromptDiagnoser()
+        self._held = 0
+
+    def observe(self, call: Call) -> None:
+        call.expected_read = call.miss = None
+        if not call.tokens.prompt:
+            return
+        if call.prompt:
+            self._held += self._prompts.observe(call)
+        elif call.thread:
+            self._counters.observe(call)
+        self._held += _BYTES_PER_PREFIX
+        if self._memory and self._held > self._memory:
+            # Forgetting everything at once can hide a miss, but never invents one.
+            self._counters, self._prompts, self._held = CounterDiagnoser(), _PromptDiagnoser(), 0
+
+    def conclude(self) -> None:
+        self._prompts.unread.conclude()
+
+
+@dataclass(slots=True)
+class _Spot:
+    """A place in a prompt where a short span has changed."""
+
+    values: set[int] = field(default_factory=set)
+    doubtful: list[Miss] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class _Host:
+    """Whether an undocumented host caches a model at all."""
+
+    has_cached: bool = False
+    missed: list[Call] = field(default_factory=list)
+
+
+class _PromptDiagnoser:
+    def __init__(self) -> None:
+        self.unread = UnreadWrites()
+        self._yardstick = Yardstick()
+        self._cache = PromptCache()
+        self._histories: dict[tuple[str, str, str], History] = defaultdict(History)
+        self._conversations: dict[tuple[str, int], Sighting] = {}  # by account and last prefix, on any model
+        self._spots: dict[tuple[int, str, int], _Spot] = defaultdict(_Spot)
+        self._hosts: dict[tuple[str, str], _Host] = defaultdict(_Host)
+
+    def observe(self, call: Call) -> int:
+        """Returns about the bytes that remembering it takes."""
+        request, tokens = self._yardstick.request(call), context_tokens(call)
+        if call.prompt and call.prompt.held_by_server:
+            call.miss = _miss_behind_server(request, tokens)
+            return 0
+        history = self._histories[call.provider, call.account, call.model]
+        shared_depth = history.shared_depth(request)
+        expected = self._cache.lookup(request)
+        host = self._hosts[call.provider, call.model]
+        host.has_cached |= bool(tokens.cache_read or tokens.written)
+        never_caches = not host.has_cached and len(host.missed) >= _MISSES_TO_GIVE_UP
+        call.expected_read = 0 if len(host.missed) >= _MISSES_TO_GIVE_UP else expected.tokens
+
+        if request.rules.family is not Family.NONE and not never_caches:
+            trial = Trial(request, tokens, expected, self._cache, history, shared_depth)
+            call.miss = self._moved_model(trial) or self._judge(trial)
+            self._learn_host(host, request)
+        self._yardstick.learn(request, tokens)
+        self._cache.observe(request, tokens, expected)
+        sighting = history.add(request, shared_depth)
+        self.unread.observe(request, tokens, shared_depth, self._continued(request) is not None)
+        self._conversations[call.account, request.path[-1].id] = sighting
+        return sum(node.block.size + _BYTES_PER_PREFIX for node in request.path[shared_depth + 1 :])
+
+    def _judge(self, trial: Trial) -> Miss | None:
+        chance = trial.best_chance()
+        miss = trial.miss(chance) if chance else None
+        if chance and chance.change and miss and miss.cause is Cause.VOLATILE_VALUE:
+            self._judge_volatility(miss, chance.change)
+        if miss and not is_plain(trial.request.call):
+            # Server tools add passes to the counts, so only a read of nothing is a sure miss.
+            return None if trial.tokens.cache_read else miss
+        if _is_below_minimum(trial.request, trial.tokens) and not (
+            miss and _precedes(miss.cause, Cause.BELOW_MINIMUM)
+        ):
+            miss = miss or miss_of(trial.request.call, Cause.BELOW_MINIMUM, trial.tokens, 0)
+            miss.cause, miss.at = Cause.BELOW_MINIMUM, trial.request.path[trial.request.marks[-1].depth].place
+        return miss
+
+    def _continued(self, request: Request) -> Sighting | None:
+        """The latest call whose whole prompt this one extends with an answer."""
+        account, conversations = request.call.account, self._conversations
+        answered = (n.parent for n in reversed(request.path) if n.block.role == "assistant" and n.parent)
+        return next((conversations[key] for n in answered if (key := (account, n.id)) in conversations), None)
+
+    def _moved_model(self, trial: Trial) -> Miss | None:
+        request, earlier = trial.request, self._continued(trial.request)
+        call = request.call
+        if earlier is None or earlier.call.model == call.model or earlier.tip.depth <= trial.shared_depth:
+            return None
+        lost = readable(request, request.offsets[earlier.tip.depth]) - trial.tokens.cache_read
+        was_cached = earlier.marked_to >= 0 or not request.rules.marked
+        longest = max(request.rules.long_seconds, request.rules.lingers_seconds, earlier.seconds)
+        if lost <= NOTABLE_TOKENS or not was_cached or (pause_between(earlier.call, call) or 0) > longest:
+            return None
+        return miss_of(call, Cause.MODEL_CHANGED, trial.tokens, lost, earlier.call)
+
+    def _judge_volatility(self, miss: Miss, change: Change) -> None:
+        after = change.after
+        spot = self._spots[after.parent.id if after.parent else 0, after.place, (miss.offset or 0) // 128]
+        spot.values.update((change.before.block.digest, after.block.digest))
+        if miss.value_kind in SURE_TO_CHANGE or len(spot.values) >= _VALUES_TO_BE_VOLATILE:
+            while spot.doubtful:
+                spot.doubtful.pop().cause = Cause.VOLATILE_VALUE
+        else:
+            miss.cause = _ONE_TIME_EDIT[after.block.level]
+            spot.doubtful.append(miss)
+
+    def _learn_host(self, host: _Host, request: Request) -> None:
+        call = request.call
+        if host.has_cached:
+            host.missed.clear()
+        elif call.cause is Cause.PROVIDER_MISS and not request.rules.documented:
+            host.missed.append(call)
+            if len(host.missed) == _MISSES_TO_GIVE_UP:
+                for missed in host.missed:
+                    missed.miss = None
+
+
+def _precedes(cause: Cause, other: Cause) -> bool:
+    order = list(Cause)
+    return order.index(cause) < order.index(other)
+
+
+def _is_below_minimum(request: Request, tokens: Tokens) -> bool:
+    if not request.asks_for_caching or not request.marks or tokens.cache_read or tokens.written:
+        return False
+    marked = request.offsets[request.marks[-1].depth]
+    return marked - request.doubt(marked) < request.rules.minimum
+
+
+def _miss_behind_server(request: Request, tokens: Tokens) -> Miss | None:
+    """The body does not show the prefix, so a miss has the provider's reason or none."""
+    call = request.call
+    held = tokens.prompt - request.path[-1].end // BYTES_PER_TOKEN
+    if tokens.cache_read or readable(request, held) <= NOTABLE_TOKENS:
+        return None
+    return miss_of(call, call.hint or Cause.UNKNOWN, tokens, readable(request, held))

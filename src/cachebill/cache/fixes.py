@@ -1,0 +1,266 @@
+"""For each cause: what happened, the change to make, and the repair that replays it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median
+
+from cachebill.cache import repairs
+from cachebill.cache.changes import Change, find_change
+from cachebill.cache.repairs import Repair
+from cachebill.cache.request import Request
+from cachebill.catalog.cache_rules import CacheRules, rules_for
+from cachebill.core.call import Call
+from cachebill.core.miss import Cause, Miss
+from cachebill.core.prompt import Level, Lifetime, Node
+
+
+@dataclass(frozen=True)
+class Fix:
+    text: str
+    # Makes a fresh repair for each replay, since a repair may keep state.
+    repair: Callable[[], Repair] | None = None
+
+
+@dataclass
+class Misses:
+    """Like misses: one cause at one place."""
+
+    cause: Cause
+    calls: list[Call]
+    earlier: dict[int, Call]  # by `id()` of the call that missed
+    request: Callable[[Call], Request]
+    continued: set[int]  # the last prefixes of the calls that a later call extends
+
+    @cached_property
+    def worst(self) -> Call:
+        return max(self.calls, key=lambda call: call.miss.tokens if call.miss else 0)
+
+    @property
+    def miss(self) -> Miss:
+        assert self.worst.miss
+        return self.worst.miss
+
+    @property
+    def rules(self) -> CacheRules:
+        return rules_for(self.worst.provider, self.worst.model, self.worst.started)
+
+    @cached_property
+    def pairs(self) -> list[tuple[Node, Node]]:
+        """The last prefix of each call that missed, and of the earlier call."""
+        both = (
+            (call.prompt, self.earlier[id(call)].prompt) for call in self.calls if id(call) in self.earlier
+        )
+        return [(mine.tip, theirs.tip) for mine, theirs in both if mine and theirs]
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        found = (find_change(mine.path(), theirs.path()) for mine, theirs in self.pairs)
+        return [change for change in found if change]
+
+    @property
+    def involved(self) -> list[Call]:
+        return [*self.earlier.values(), *self.calls]
+
+    @property
+    def pause(self) -> str:
+        seconds = median([call.miss.pause or 0 for call in self.calls if call.miss])
+        return f"{seconds / 3600:.1f} h" if seconds >= 5400 else f"{seconds / 60:.0f} min"
+
+
+def describe(misses: Misses) -> str:
+    miss, worst = misses.miss, misses.worst
+    where = f" at {miss.at}" if miss.at else ""
+    earlier = misses.earlier.get(id(worst), worst)
+    value = {"": "value", "text": "span of text", "uuid": "UUID"}.get(miss.value_kind, miss.value_kind)
+    return {
+        Cause.COMPACTED: "The conversation was summarised, so its cache was built anew.",
+        Cause.MODEL_CHANGED: f"Conversations moved to another model, such as {earlier.model} to {worst.model}.",
+        Cause.UPSTREAM_CHANGED: f"The router changed upstream, such as {earlier.upstream} to {worst.upstream}.",
+        Cause.EXPIRED: f"The entry ran out during a pause, typically of {misses.pause}.",
+        Cause.EFFORT_CHANGED: f"The effort changed, and the cache of {worst.model} depends on it.",
+        Cause.SETTING_CHANGED: f"The cache depends on {miss.at or 'a setting'}, which changed.",
+        Cause.TOOL_ORDER: "The same tools came in another order.",
+        Cause.KEY_ORDER: f"The same JSON came with its keys in another order{where}.",
+        Cause.VOLATILE_VALUE: f"A {value} keeps changing{where}.",
+        Cause.TOOLS_CHANGED: "Tools were added, removed or edited.",
+        Cause.SYSTEM_CHANGED: f"The system prompt changed{where}.",
+        Cause.HISTORY_EDITED: f"An earlier message was changed or dropped{where}.",
+        Cause.BELOW_MINIMUM: f"{worst.model} caches no prefix under {misses.rules.minimum:,} tokens.",
+        Cause.NO_MARKER: "Repeated content was sent without asking for caching.",
+        Cause.MARKER_MISPLACED: f"No entry was written where the shared part ends{where}.",
+        Cause.LOOKBACK: f"The entry lay more than {misses.rules.lookback} positions before the next marker.",
+        Cause.PARALLEL_START: "Calls started before the first one's entry was readable.",
+        Cause.UNREAD_WRITE: f"Cache writes{where} were never read.",
+        Cause.PROVIDER_MISS: "The request was right, yet the provider read nothing or too little.",
+        Cause.UNKNOWN: "The log does not show why these calls missed.",
+    }[misses.cause]
+
+
+def fixes_for(misses: Misses) -> list[Fix]:
+    """The alternatives. The finding names the one that saves most."""
+    if misses.cause in _ADVICE:
+        return [Fix(_ADVICE[misses.cause])]
+    return _FIXES[misses.cause](misses)
+
+
+def _expired(misses: Misses) -> list[Fix]:
+    rules = misses.rules
+    if not rules.long_seconds:
+        return [Fix("This host sells no longer lifetime. Send calls that share a prompt closer together.")]
+    ttl = f'"ttl": "{rules.long_name}"'
+    return [
+        Fix(f"Set {ttl} on the cache markers.", lambda: repairs.long_lifetime(Level.MESSAGES)),
+        Fix(f"Set {ttl} on the tools and system markers only.", lambda: repairs.long_lifetime(Level.SYSTEM)),
+    ]
+
+
+def _setting(misses: Misses) -> list[Fix]:
+    name = misses.miss.at or ("effort" if misses.cause is Cause.EFFORT_CHANGED else "each setting")
+    return [Fix(f"Keep {name} the same on calls that share a prompt.", lambda: repairs.same_setting(name))]
+
+
+def _steady(misses: Misses) -> list[Fix]:
+    at = misses.miss.at or "the prompt"
+    text = {
+        Cause.KEY_ORDER: f"Serialise {at} with one key order (for tools: --stable-tools).",
+        Cause.VOLATILE_VALUE: f"Move the value out of {at}, into a block after the cached part.",
+        Cause.SYSTEM_CHANGED: "Keep the system prompt fixed, and send what varies after the cached part.",
+    }[misses.cause]
+    if not misses.changes:
+        return [Fix(text)]
+
+    def steady() -> Repair:
+        return repairs.steady_text(misses.changes)
+
+    if misses.rules.marked and not misses.request(misses.worst).marks:
+        return [
+            Fix(
+                f"{text} Then put a cache marker on that part.", lambda: _mark_repeats(misses, Lifetime.SHORT)
+            )
+        ]
+    return [Fix(text, steady)]
+
+
+def _markers(misses: Misses) -> list[Fix]:
+    miss, rules = misses.miss, misses.rules
+    if not rules.marked:
+        return [Fix(f'Send a "{rules.key_field}" that is the same on calls that share a prompt.')]
+    if not misses.pairs:
+        return [Fix(f"Put the marker after at least {rules.minimum:,} tokens that repeat, or remove it.")]
+    if sum(_extends(mine, theirs) for mine, theirs in misses.pairs) * 2 > len(misses.pairs):
+        text = "Put a cache marker on the last block of every turn"
+    elif miss.offset is not None:
+        text = f"Split {miss.at} at byte {miss.offset:,} and put the cache marker on the first half"
+    elif misses.cause is Cause.BELOW_MINIMUM:
+        text = "Move the cache marker to the last block that repeats"
+    else:
+        text = f"Put the cache marker on {miss.at}, the last block that repeats"
+    fixes = [Fix(f"{text}.", lambda: _mark_repeats(misses, Lifetime.SHORT))]
+    if Lifetime.LONG in misses.request(misses.worst).lifetimes:
+        fixes.append(
+            Fix(f'{text}, with "ttl": "{rules.long_name}".', lambda: _mark_repeats(misses, Lifetime.LONG))
+        )
+    return fixes
+
+
+def _extends(mine: Node, theirs: Node) -> bool:
+    return mine.depth > theirs.depth and mine.path()[theirs.depth].block.digest == theirs.block.digest
+
+
+def _mark_repeats(misses: Misses, lifetime: Lifetime) -> Repair:
+    """Mark each conversation's last block, and each block at which prompts part."""
+    changes = misses.changes if misses.miss.offset is not None else []
+    steady = repairs.steady_text(changes) if changes else repairs.chained([])
+    turns = {tip.id for mine, theirs in misses.pairs if _extends(mine, theirs) for tip in (mine, theirs)}
+    partings = set()
+    for call in misses.calls:
+        if (earlier := misses.earlier.get(id(call))) and call.prompt and call.prompt.tip.id not in turns:
+            pairs = zip(steady(misses.request(call)).path, steady(misses.request(earlier)).path, strict=False)
+            partings.update([mine.block.digest for mine, theirs in pairs if mine.id == theirs.id][-1:])
+
+    def repair(request: Request) -> Request:
+        assert request.call.prompt
+        tip = request.call.prompt.tip.id
+        request = steady(request)
+        depths = [node.depth for node in request.path if node.block.digest in partings]
+        if tip in turns:
+            return repairs.marked(request, [*depths, request.path[-1].depth], lifetime)
+        ends_here = tip not in misses.continued and not any(n.block.role == "assistant" for n in request.path)
+        return repairs.marked(request, depths, lifetime, drop_later=bool(depths) and ends_here)
+
+    return repair
+
+
+def _lookback(misses: Misses) -> list[Fix]:
+    def bridge(request: Request) -> Request:
+        if (earlier := misses.earlier.get(id(request.call))) is None:
+            return request
+        marks = [mark for mark in misses.request(earlier).marks if mark.depth < len(request.path)][-1:]
+        return repairs.marked(request, [mark.depth for mark in marks], Lifetime.SHORT)
+
+    return [
+        Fix("Keep a second marker on the block where the previous call had its last one.", lambda: bridge)
+    ]
+
+
+def _unread(misses: Misses) -> list[Fix]:
+    unread = {id(call): call.miss.tokens for call in misses.calls if call.miss}
+
+    def unmark(request: Request) -> Request:
+        if id(request.call) not in unread or not request.marks:
+            return request
+        reused = request.offsets[request.marks[-1].depth] - unread[id(request.call)] // 2
+        kept = [mark.depth for mark in request.marks if request.offsets[mark.depth] <= reused]
+        return repairs.marked(request, kept[-1:], Lifetime.SHORT, drop_later=True)
+
+    asked = misses.request(misses.worst).asks_for_caching
+    text = f"Remove the cache marker from {misses.miss.at}." if asked else _EXPLICIT_MODE
+    return [Fix(text, lambda: unmark)]
+
+
+def _history(misses: Misses) -> list[Fix]:
+    text = "Send earlier messages back unchanged, and append to them only."
+    return [Fix(text, lambda: repairs.original_history(misses.earlier))]
+
+
+def _tools(misses: Misses) -> list[Fix]:
+    text = "Send the same tools on every call, and narrow them with the tool choice."
+    return [
+        Fix(text, lambda: repairs.all_tools(misses.request(call) for call in misses.involved if call.prompt))
+    ]
+
+
+_EXPLICIT_MODE = (
+    "Switch the cache to explicit mode and mark only what repeats, so that the rest has no write fee."
+)
+_ADVICE = {
+    Cause.COMPACTED: "Compact less often, and keep a marker on the system prompt so that it survives.",
+    Cause.MODEL_CHANGED: "Switch models between conversations, not within one.",
+    Cause.PROVIDER_MISS: "Send a stable cache key; behind a router, pin the upstream. Else show these calls to the host.",
+    Cause.UNKNOWN: "Meter the calls with their full requests (cachebill proxy), or turn on the host's cache diagnostics.",
+}
+_FIXES: dict[Cause, Callable[[Misses], list[Fix]]] = {
+    Cause.UPSTREAM_CHANGED: lambda _: [
+        Fix("Pin one upstream, with fallbacks off (--pin).", lambda: repairs.same_upstream)
+    ],
+    Cause.EXPIRED: _expired,
+    Cause.EFFORT_CHANGED: _setting,
+    Cause.SETTING_CHANGED: _setting,
+    Cause.TOOL_ORDER: lambda _: [
+        Fix("Sort the tools before sending them (--stable-tools).", repairs.stable_tools)
+    ],
+    Cause.KEY_ORDER: _steady,
+    Cause.VOLATILE_VALUE: _steady,
+    Cause.TOOLS_CHANGED: _tools,
+    Cause.SYSTEM_CHANGED: _steady,
+    Cause.HISTORY_EDITED: _history,
+    Cause.BELOW_MINIMUM: _markers,
+    Cause.NO_MARKER: _markers,
+    Cause.MARKER_MISPLACED: _markers,
+    Cause.LOOKBACK: _lookback,
+    Cause.PARALLEL_START: lambda _: [
+        Fix("Send one call first, and the others once its answer has begun.", lambda: repairs.wait_for_first)
+    ],
+    Cause.UNREAD_WRITE: _unread,
+}

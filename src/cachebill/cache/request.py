@@ -1,0 +1,240 @@
+"""A call as the cache model takes it: blocks measured in tokens, and keyed as its host would."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from math import inf
+
+from xxhash import xxh3_64_intdigest
+
+from cachebill.catalog.cache_rules import CacheRules, Family, rules_for
+from cachebill.catalog.efforts import efforts_for
+from cachebill.core.call import Call
+from cachebill.core.miss import Cause
+from cachebill.core.prompt import Level, Lifetime, Marker, MarkerPlan, Node
+from cachebill.core.usage import Tokens
+
+# For requests that were never sent, and so have no count to scale to.
+BYTES_PER_TOKEN = 4
+# Where the log has no time to first byte, calls this close together count as parallel.
+PARALLEL_SECONDS = 2
+# How far an offset between two known counts may be off, as a share of the way to the nearer one.
+_SIZE_ERROR = 0.3
+# The count of a shorter prompt is mostly framing.
+_TELLING_BYTES = 2000
+
+
+@dataclass(slots=True)
+class Request:
+    """Replay varies one with `dataclasses.replace`."""
+
+    call: Call
+    rules: CacheRules
+    path: list[Node]
+    offsets: list[int]  # tokens up to and including each block
+    total: int
+    plan: MarkerPlan
+    settings: dict[str, str]
+    upstream: str
+    time: float | None
+    answers_at: float  # when what it writes becomes readable
+    sees_until: float  # it reads only what was readable by then
+    counted: tuple[int, ...] = ()  # the offsets that a provider has stated; the others are estimates
+
+    ids: list[int] = field(init=False)  # of each prefix, as the model sees it
+    keys: list[int] = field(init=False)  # the same, within one cache and under its settings
+    root_key: int = field(init=False)
+    marks: list[Marker] = field(init=False)  # where entries are written
+
+    def __post_init__(self) -> None:
+        call, path = self.call, self.path
+        self.ids = _ids_without_old_thinking(path) if self.rules.strips_thinking else [n.id for n in path]
+        scope = f"{call.provider} {call.account} {call.model} {self.upstream}"
+        salts = [salt(f"{scope} {self.settings_up_to(level, self.settings)}") for level in Level]
+        self.root_key = salts[0]
+        self.keys = [id_ ^ salts[node.block.level] for id_, node in zip(self.ids, path, strict=True)]
+        self.marks = marks_of(self.plan, path, self.rules)
+
+    def settings_up_to(self, level: Level, settings: dict[str, str]) -> list[tuple[str, str]]:
+        """Those of `settings` that entries at `level` depend on."""
+        breakers = self.rules.breakers
+        return [item for item in sorted(settings.items()) if _LEVELS[breakers.get(item[0])] <= level]
+
+    def tokens_at(self, depth: int, next_bytes: int = 0) -> int:
+        """Tokens up to block `depth` (-1: none), and `next_bytes` into the following one."""
+        start = self.offsets[depth] if depth >= 0 else 0
+        if not next_bytes:
+            return start
+        size = max(self.path[depth + 1].block.size, next_bytes)
+        return start + (self.offsets[depth + 1] - start) * next_bytes // size
+
+    def doubt(self, tokens: int) -> int:
+        """How far an estimated offset may be from the truth."""
+        return int(_SIZE_ERROR * min(abs(tokens - known) for known in (0, self.total, *self.counted)))
+
+    @property
+    def asks_for_caching(self) -> bool:
+        return bool(self.plan.markers or self.plan.automatic)
+
+    @property
+    def lifetimes(self) -> tuple[Lifetime, ...]:
+        return self.rules.lifetimes(self.call.prompt.dialect if self.call.prompt else "")
+
+
+_LEVELS: dict[str | None, float] = {None: inf, "nothing": inf} | {
+    level.name.lower(): level for level in Level
+}
+
+
+@lru_cache(maxsize=4096)
+def salt(scope: str) -> int:
+    return xxh3_64_intdigest(scope.encode(errors="replace")) >> 3
+
+
+def marks_of(plan: MarkerPlan, path: list[Node], rules: CacheRules) -> list[Marker]:
+    """The request's own markers, and the one that the provider places."""
+    if not rules.marked:
+        return []
+    marks = list(plan.markers)
+    if rules.family is Family.MESSAGE_ENDS:
+        lifetime = None if plan.explicit_only else plan.automatic or Lifetime.SHORT
+        eligible = (node for node in reversed(path) if node.block.role != "assistant")
+    else:
+        lifetime = plan.automatic
+        eligible = (node for node in reversed(path) if node.block.kind != "thinking" and node.block.size)
+    if lifetime and (last := next(eligible, None)) and not (marks and marks[-1].depth >= last.depth):
+        marks.append(Marker(last.depth, lifetime))
+    return marks[-rules.max_markers :] if rules.family is Family.MESSAGE_ENDS else marks
+
+
+def _ids_without_old_thinking(path: list[Node]) -> list[int]:
+    """Dropping a thinking block makes every prefix after it another one."""
+    last_turn = next(
+        (n.depth for n in reversed(path) if n.block.role == "user" and n.block.kind == "text"), 0
+    )
+    ids, dropped = [], 0
+    for node in path:
+        dropped += node.block.kind == "thinking" and node.depth < last_turn
+        ids.append(node.id + dropped)
+    return ids
+
+
+class Yardstick:
+    """Measures blocks in tokens: by size, scaled between the counts that providers have stated."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, dict[int, int]] = {}  # per model, by prefix
+        self._density: dict[str, float] = {}  # per model, tokens per byte
+
+    def __len__(self) -> int:
+        return sum(map(len, self._counts.values()))
+
+    def request(self, call: Call, total: int | None = None) -> Request:
+        """`call` must have a prompt. Its own cache counts are not used."""
+        prompt = call.prompt
+        assert prompt
+        path = prompt.tip.path()
+        counts = self._counts.setdefault(call.model, {})
+        known = [(node.depth, counts[node.id]) for node in path if node.id in counts]
+        if total is None:
+            total = context_tokens(call).prompt or self._guess_total(call.model, path, known)
+        offsets, counted = _interpolate(path, known, total)
+
+        settings = prompt.settings
+        if settings.get("effort") == efforts_for(call.provider, call.model).default:
+            settings = {name: value for name, value in settings.items() if name != "effort"}
+        time = call.started
+        return Request(
+            call,
+            rules_for(call.provider, call.model, time),
+            path,
+            offsets,
+            total,
+            prompt.plan,
+            settings,
+            call.upstream,
+            time,
+            answers_at=-inf if time is None else time + (call.first_byte_ms or 0) / 1000,
+            sees_until=inf if time is None else time,
+            counted=counted,
+        )
+
+    def _guess_total(self, model: str, path: list[Node], known: list[tuple[int, int]]) -> int:
+        start, tokens = (path[known[-1][0]].end, known[-1][1]) if known else (0, 0)
+        return max(tokens + int((path[-1].end - start) * self._density.get(model, 1 / BYTES_PER_TOKEN)), 1)
+
+    def learn(self, request: Request, tokens: Tokens) -> None:
+        """Note the offsets that the billed counts give away."""
+        counts = self._counts.setdefault(request.call.model, {})
+        path, marks = request.path, request.marks
+        if not tokens.prompt or not is_plain(request.call):
+            return
+        counts.setdefault(path[-1].id, tokens.prompt)
+        if path[-1].end > _TELLING_BYTES:
+            self._density[request.call.model] = tokens.prompt / path[-1].end
+        if not marks or not (cached := tokens.cache_read + tokens.written):
+            return
+        if request.rules.family is Family.MARKERS or tokens.written or request.plan.explicit_only:
+            counts[path[marks[-1].depth].id] = cached
+        long_marks = [mark for mark in marks[:-1] if mark.lifetime is Lifetime.LONG]
+        if long_marks and tokens.cache_write_long and tokens.cache_write_short:
+            counts[path[long_marks[-1].depth].id] = tokens.cache_read + tokens.cache_write_long
+        read = tokens.cache_read
+        if 0 < read < cached and read not in request.counted:
+            # The read ended at an entry that no count has measured yet, most likely one of our markers.
+            depth = min((mark.depth for mark in marks), key=lambda at: abs(request.offsets[at] - read))
+            if path[depth].id not in counts and abs(request.offsets[depth] - read) < read:
+                counts[path[depth].id] = read
+
+
+def measured(calls: Iterable[Call]) -> Callable[[Call], Request]:
+    """A way to turn each of these calls into a request, with the offsets that all of them reveal."""
+    yardstick = Yardstick()
+    for call in calls:
+        yardstick.learn(yardstick.request(call), context_tokens(call))
+
+    def request(call: Call) -> Request:
+        sent = yardstick.request(call)
+        if call.miss and call.miss.cause is Cause.PARALLEL_START and call.started is not None:
+            sent.sees_until = call.started - PARALLEL_SECONDS - 1e-3
+        return sent
+
+    return request
+
+
+def is_modelled(call: Call) -> bool:
+    """Whether the model can replay the call: it shows its whole prompt, and its size."""
+    return bool(call.prompt and not call.prompt.held_by_server and call.tokens.prompt)
+
+
+def context_tokens(call: Call) -> Tokens:
+    """The counts of the pass that was given the request's prompt."""
+    passes = call.usage.passes if call.usage else ()
+    return next((one.tokens for one in passes if one.kind != "advisor"), call.tokens)
+
+
+def is_plain(call: Call) -> bool:
+    """Whether the counts describe the request's prompt and nothing more."""
+    usage = call.usage
+    ran_tools = usage and usage.extras and any(not name.endswith("tokens") for name in usage.extras)
+    return not ran_tools and not (call.prompt and call.prompt.held_by_server)
+
+
+def _interpolate(
+    path: list[Node], known: list[tuple[int, int]], total: int
+) -> tuple[list[int], tuple[int, ...]]:
+    offsets: list[int] = []
+    counted = []
+    start_tokens = start_bytes = 0
+    for depth, tokens in [*known, (len(path) - 1, total)]:
+        if depth < len(offsets) or not start_tokens <= tokens <= total:
+            continue
+        per_byte = (tokens - start_tokens) / max(path[depth].end - start_bytes, 1)
+        if depth > len(offsets):
+            offsets += [
+                start_tokens + int((n.end - start_bytes) * per_byte) for n in path[len(offsets) : depth]
+            ]
+        offsets.append(tokens)
+        counted.append(tokens)
+        start_tokens, start_bytes = tokens, path[depth].end
+    return offsets, tuple(counted)

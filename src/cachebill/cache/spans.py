@@ -1,0 +1,182 @@
+"""How two blocks differ: exactly while their text is at hand, else by their sketches."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+
+from cachebill.core.miss import Excerpt
+from cachebill.core.prompt import Block, Node
+
+SHORT_SPAN = 200  # bytes
+_CONTEXT = 40
+_MONTH = (
+    "(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz]|ene|abr|ago|dic|f[eé]v|avr|jui|ao[uû]|d[eé]c)"
+    r"[^\W\d]{0,7}\.?"
+)
+_DAY = r"\d{1,2}(?:st|nd|rd|th|er|\.)?"
+_WEEKDAY = (
+    "(?:(?:mon|tues|wednes|thurs|fri|satur|sun)day|(?:mon|diens|donners|frei|sams|sonn)tag|mittwoch"
+    "|mon|tue|wed|thu|fri|sat|sun)"
+)
+_DATE = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)|20\d\d[01]\d[0-3]\d\b|\d{4}年\d\d?月\d\d?日"
+    rf"|{_DAY}[ -](?:of |de )?{_MONTH}(?:,?[ -](?:de )?\d{{4}})?"
+    rf"|\b{_MONTH} {_DAY}\b(?:,? \d{{4}})?|\b{_MONTH} \d{{4}}"
+)
+# In order of precedence where they overlap.
+_VALUES = {
+    "uuid": r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{32}\b",
+    "time": r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?|\b1[6-9]\d{8}(?:\d{3}|\.\d+)?\b",
+    "date": rf"(?:\b{_WEEKDAY},? )?(?:{_DATE})|\b(?:[a-z]{{3,6}}day)\b(?<!today)(?<!holiday)",
+}
+SURE_TO_CHANGE = tuple(_VALUES)
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    head: int  # equal bytes at the start
+    stable: int  # bytes of the later block that the earlier one has too
+    is_short: bool  # the rest of the text is equal
+    kind: str = ""  # of the value that changed
+
+
+def common_head(before: Block, after: Block) -> int:
+    if before.text is None or after.text is None:
+        return before.sketch.shared_ends(after.sketch)[0]
+    return _equal_start(before.text, after.text)
+
+
+def difference(before: Block, after: Block) -> Difference:
+    if before.text is None or after.text is None:
+        return _sketched_difference(before, after)
+    old, new = before.text, after.text
+    head, tail = _equal_ends(old, new)
+    old_span, new_span = old[head : len(old) - tail], new[head : len(new) - tail]
+    changed = len(new_span)
+    is_short = max(len(old_span), changed) <= SHORT_SPAN
+    if not is_short and abs(len(old) - len(new)) <= SHORT_SPAN:
+        # Several values far apart leave all other words as they were.
+        scattered = sum(
+            len(word) * n for word, n in (Counter(new_span.split()) - Counter(old_span.split())).items()
+        )
+        if 0 < scattered <= min(SHORT_SPAN, changed // 20) or before.sketch.masked == after.sketch.masked:
+            changed, is_short = min(scattered, SHORT_SPAN), True
+    stable = max(min(len(new) - changed, after.size), 0)
+    return Difference(head, stable, is_short, _value_kind(old, new, head) if is_short else "")
+
+
+def _sketched_difference(before: Block, after: Block) -> Difference:
+    head, tail = before.sketch.shared_ends(after.sketch)
+    if before.sketch.masked == after.sketch.masked:
+        return Difference(head, after.size, True, "number")
+    unsure = 2 * max(before.sketch.step, after.sketch.step) + SHORT_SPAN
+    if abs(before.size - after.size) <= SHORT_SPAN and after.size - head - tail <= unsure:
+        return Difference(head, after.size if head or tail else 0, True, "text")
+    return Difference(head, min(head + tail, after.size), False)
+
+
+def excerpt(before: Block, after: Block) -> Excerpt | None:
+    if before.text is None or after.text is None:
+        return None
+    old, new = before.text, after.text
+    head, tail = _equal_ends(old, new)
+    # Widen the difference to whole words.
+    start = max(new.rfind(b" ", 0, head) + 1, new.rfind(b"\n", 0, head) + 1, head - _CONTEXT)
+    rest = re.match(rb"\S{0,%d}" % _CONTEXT, new[len(new) - tail :])
+    tail -= rest.end() if rest else 0
+
+    def shown(text: bytes) -> str:
+        return text[: 2 * _CONTEXT].decode(errors="ignore") + "…" * (len(text) > 2 * _CONTEXT)
+
+    end = len(new) - tail
+    return Excerpt(
+        shown(new[max(start - _CONTEXT, 0) : start]),
+        shown(old[start : len(old) - tail]),
+        shown(new[start:end]),
+        shown(new[end : end + _CONTEXT]),
+    )
+
+
+def find_value(text: bytes) -> tuple[str, int, str] | None:
+    """The kind, byte offset and spelling of the first value that is sure to change."""
+    readable = text.decode(errors="ignore")
+    found = [
+        (match.start(), kind, match[0])
+        for kind, pattern in _patterns()
+        if (match := pattern.search(readable))
+    ]
+    if not found:
+        return None
+    start, kind, value = min(found)
+    return kind, len(readable[:start].encode()), value
+
+
+@cache
+def _patterns() -> list[tuple[str, re.Pattern[str]]]:
+    return [(kind, re.compile(pattern, re.IGNORECASE)) for kind, pattern in _VALUES.items()]
+
+
+def _value_kind(old: bytes, new: bytes, head: int) -> str:
+    lead = new[max(head - _CONTEXT, 0) : head].decode(errors="ignore")
+    windows = [lead + text[head : head + _CONTEXT].decode(errors="ignore") for text in (old, new)]
+    for kind, pattern in _patterns():
+        if all(
+            any(m.start() <= len(lead) <= m.end() for m in pattern.finditer(window)) for window in windows
+        ):
+            return kind
+    word_start = len(re.sub(r"\w*\Z", "", lead))
+    words = [re.split(r"\W", window[word_start:])[0] for window in windows]
+    if all(word.isdigit() for word in words):
+        return "counter"
+    return "name" if all(word.istitle() for word in words) else "text"
+
+
+def _equal_ends(old: bytes, new: bytes) -> tuple[int, int]:
+    head = _equal_start(old, new)
+    return head, _equal_start(old[head:][::-1], new[head:][::-1])
+
+
+def _equal_start(one: bytes, other: bytes) -> int:
+    low, high = 0, min(len(one), len(other))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if one[low:middle] == other[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low
+
+
+class Siblings:
+    """Finds, among the blocks that followed one prefix, the few that may resemble a new one."""
+
+    _WORTH_A_SKETCH = 256  # bytes
+
+    def __init__(self) -> None:
+        self._latest: dict[int, Node] = {}
+        self._alike: dict[tuple[int, int | bytes], Node] = {}
+
+    def add(self, parent: int, node: Node) -> None:
+        previous = self._latest.get(parent)
+        self._latest[parent] = node
+        if previous:  # most prefixes never branch, and so never need a sketch
+            self._alike.update(dict.fromkeys(self._traits(parent, previous.block), previous))
+
+    def near(self, parent: int, node: Node) -> list[Node]:
+        if (latest := self._latest.get(parent)) is None:
+            return []
+        found = [self._alike.get(trait) for trait in self._traits(parent, node.block)]
+        return [other for other in dict.fromkeys([latest, *found]) if other and other.block is not node.block]
+
+    def _traits(self, parent: int, block: Block) -> list[tuple[int, int | bytes]]:
+        if block.size < self._WORTH_A_SKETCH:
+            return []
+        sketch = block.sketch
+        traits: tuple[int | bytes, ...] = (
+            sketch.masked,
+            sketch.sorted_keys,
+            sketch.heads[:4],
+            sketch.tails[:4],
+        )
+        return [(parent, trait) for trait in traits]

@@ -1,0 +1,70 @@
+"""Find patterns of cache writes that nothing ever reads. Only hindsight can."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from cachebill.cache.loss import NOTABLE_TOKENS
+from cachebill.cache.request import Request
+from cachebill.core.call import Call
+from cachebill.core.miss import Cause, Miss
+from cachebill.core.prompt import Node
+from cachebill.core.usage import Tokens
+
+_PATTERN = 3  # calls
+# Where more of such writes are read than this, the unread ones are the price of the others.
+_WORTHWHILE_SHARE = 0.2
+
+
+@dataclass(slots=True)
+class _Write:
+    call: Call
+    tokens: Tokens
+    marks: list[tuple[Node, int]]  # each with its offset
+
+
+class UnreadWrites:
+    def __init__(self) -> None:
+        self._openings: list[_Write] = []
+        self._repeated: set[tuple[str, int]] = set()  # by model and prefix
+        self._wanted: set[str] = set()  # calls whose entry a later call should have read
+
+    def observe(self, request: Request, tokens: Tokens, shared_depth: int, continues: bool) -> None:
+        call = request.call
+        if call.miss:
+            self._wanted.add(call.miss.earlier_id)
+        node = request.path[shared_depth] if shared_depth >= 0 else None
+        while node and (call.model, node.id) not in self._repeated:
+            self._repeated.add((call.model, node.id))
+            node = node.parent
+        # A conversation cannot know which of its writes is the last, so only openings count.
+        if tokens.written > NOTABLE_TOKENS and request.marks and not continues:
+            marks = [(request.path[mark.depth], request.offsets[mark.depth]) for mark in request.marks]
+            self._openings.append(_Write(call, tokens, marks))
+
+    def conclude(self) -> None:
+        patterns: dict[tuple[str, int], list[tuple[_Write, int]]] = defaultdict(list)
+        for write in self._openings:
+            call, tokens = write.call, write.tokens
+            if call.miss or call.id in self._wanted:
+                continue
+            reused = [
+                (node.id, offset) for node, offset in write.marks if (call.model, node.id) in self._repeated
+            ]
+            unread = (
+                tokens.cache_read + tokens.written - max(tokens.cache_read, reused[-1][1] if reused else 0)
+            )
+            root = write.marks[0][0].path()[0]
+            application = root.id if (call.model, root.id) in self._repeated else 0
+            patterns[call.model, application].append((write, unread))
+        for pattern in patterns.values():
+            wasted = [(write, unread) for write, unread in pattern if unread > NOTABLE_TOKENS]
+            if len(wasted) >= max(_PATTERN, (1 - _WORTHWHILE_SHARE) * len(pattern)):
+                for write, unread in wasted:
+                    write.call.miss = _premium_lost(write, unread)
+
+
+def _premium_lost(write: _Write, unread: int) -> Miss:
+    rates = write.call.rates
+    short = min(unread, write.tokens.cache_write_short)
+    lost = rates.input_cost(Tokens(0, 0, short, unread - short)) - unread * rates.input if rates else None
+    return Miss(Cause.UNREAD_WRITE, unread, lost, write.marks[-1][0].place)

@@ -1,0 +1,24 @@
+"""The prompt of an Anthropic Messages request."""
+
+from typing import ClassVar
+
+from cachebill.core.prompt import Level
+from cachebill.wire.layout import Layout, Section
+from cachebill.wire.rawjson import Path
+
+
+class AnthropicLayout(Layout):
+    name = "anthropic"
+    sections = (
+        Section("tools", ("tools",), Level.TOOLS),
+        Section("system", ("system",), Level.SYSTEM),
+        Section("messages", ("messages",), Level.MESSAGES, ("content",)),
+    )
+    setting_paths: ClassVar[dict[str, tuple[Path, ...]]] = {
+        "effort": (("output_config", "effort"),),
+        "thinking": (("thinking",),),
+        "tool_choice": (("tool_choice",),),
+        "output_format": (("output_config", "format"), ("output_format",)),
+        "speed": (("speed",),),
+    }
+    server_state = ("thread",)

@@ -1,0 +1,149 @@
+"""Turn one item of a request (a tool, a system block, a message) into blocks in canonical form.
+
+Two spellings that a provider treats alike give the same block: a string or a list of one text
+part, any JSON whitespace or escaping, any order of a part's own keys, with or without a marker.
+"""
+
+from typing import Any, NamedTuple
+
+from msgspec import json
+
+from cachebill.core.prompt import Block, Level, PromptTree
+from cachebill.wire.layout import Layout, Section
+
+# An image counts about 1,500 tokens, however many bytes encode it.
+_MEDIA_BYTES = 6000
+_OPAQUE = {"signature", "encrypted_content", "thoughtSignature", "thought_signature"}
+_ENCODED = {"data", "bytes", "file_data", "url", "image_url"}
+_IMAGE_NAMES = {"image", "image_url", "input_image"}
+_ROLES = {"developer": "system", "model": "assistant", "function": "tool"}
+_ENVELOPE = {"role", "type", "id", "status", "annotations", "refusal"}
+_PLAIN_TEXT = {"type", "text", "annotations", "logprobs"}
+_KINDS = {
+    name: kind
+    for kind, names in {
+        "tool_call": "tool_use toolUse functionCall function_call custom_tool_call tool_calls",
+        "tool_result": "tool_result toolResult functionResponse function_response tool_call_id call_id",
+        "thinking": "thinking redacted_thinking reasoning reasoningContent fallback",
+        "media": "image image_url input_image document file input_file input_audio inlineData inline_data",
+    }.items()
+    for name in names.split()
+}
+# A marker that names no lifetime; `None` is no marker at all.
+INHERITED = ""
+
+
+class Part(NamedTuple):
+    block: Block | None  # None: a marker on whatever comes before
+    position: int  # in its message; -1 for the item itself
+    ttl: str | None
+    has_image: bool = False
+
+
+class ItemReader:
+    def __init__(self, layout: Layout, section: Section, tree: PromptTree) -> None:
+        self._layout = layout
+        self._section = section
+        self._tree = tree
+
+    def read(self, item: Any, leading: bool) -> list[Part]:
+        """`leading` says that no conversation comes before, so a system message is the system prompt."""
+        section = self._section
+        if not isinstance(item, dict):
+            item = self._layout.text_as_list(section, str(item))[0]
+        role = self._role(item)
+        level = Level.SYSTEM if role == "system" and leading else section.level
+        key = next((key for key in section.part_keys if item.get(key)), None)
+        if key is None or item.get("type") == "reasoning":
+            for part_key in section.part_keys:
+                item.pop(part_key, None)
+            return [] if item.get("defer_loading") else [self._part(item, -1, level, role)]
+
+        content = item.pop(key)
+        own_ttl = self._take_marker(item)
+        rest = {name: value for name, value in item.items() if value and name not in _ENVELOPE}
+        parts = [self._part(rest, -1, level, role)] if rest else []
+        position = 0
+        for part in content if isinstance(content, list) else [content]:
+            parts.append(self._part(part, position, level, role))
+            position += parts[-1].block is not None
+        return parts if own_ttl is None else [*parts, Part(None, -1, own_ttl)]
+
+    def _role(self, item: dict[str, Any]) -> str:
+        if self._section.level is not Level.MESSAGES:
+            return "system" if self._section.level is Level.SYSTEM else ""
+        if role := item.get("role"):
+            return _ROLES.get(str(role), str(role))
+        if "type" not in item:
+            return "user"
+        return "tool" if str(item["type"]).endswith("_output") else "assistant"
+
+    def _take_marker(self, part: dict[str, Any]) -> str | None:
+        ttl = None
+        for key in self._layout.marker_keys:
+            if isinstance(marker := part.pop(key, None), dict):
+                ttl = str(marker.get("ttl") or INHERITED)
+        return ttl
+
+    def _part(self, part: Any, position: int, level: Level, role: str) -> Part:
+        if not isinstance(part, dict):
+            part = {"text": str(part)}
+        ttl = self._take_marker(part)
+        if not part:
+            return Part(None, position, ttl)
+        if part.get("type") == "tool_result":
+            ttl = self._open_result(part, ttl)
+
+        present = {name: part[name] for name in sorted(part) if part[name] is not None}
+        is_text = isinstance(present.get("text"), str) and present.keys() <= _PLAIN_TEXT
+        measure = _Measure()
+        if is_text and role != "tool":
+            kind, text = "text", present["text"].encode()
+            size, filled = len(text), bool(text.strip())
+        else:
+            kind = "tool" if level is Level.TOOLS else "tool_result" if role == "tool" else _kind(present)
+            text = json.encode({"text": present["text"]} if is_text else present)
+            size = len(text) + (0 if is_text or kind == "tool" else measure.correction(present))
+            filled = not is_text or bool(present["text"].strip())
+        is_envelope = position < 0 and bool(self._section.part_keys)
+        markable = filled and kind != "thinking" and not is_envelope
+        markable = markable and self._layout.is_markable(self._section, role, kind)
+        block = self._tree.block(text, max(size, 1) if filled else 0, level, role, kind, markable)
+        return Part(block, position, ttl, measure.has_image)
+
+    def _open_result(self, result: dict[str, Any], ttl: str | None) -> str | None:
+        """Give a tool result its list form. A marker inside counts as the result's own."""
+        content = result.get("content")
+        if isinstance(content, str):
+            result["content"] = [{"text": content, "type": "text"}]
+        elif isinstance(content, list):
+            for number, inner in enumerate(content):
+                if isinstance(inner, dict):
+                    inner_ttl = self._take_marker(inner)
+                    ttl = inner_ttl if ttl is None else ttl
+                    content[number] = dict(sorted(inner.items()))
+        return ttl
+
+
+def _kind(part: dict[str, Any]) -> str:
+    names = (str(part["type"]),) if "type" in part else part
+    return next((_KINDS[name] for name in names if name in _KINDS), "other")
+
+
+class _Measure:
+    """Sizes stand for tokens, so signatures and base64 must not count by their bytes."""
+
+    has_image = False
+
+    def correction(self, value: Any, name: str = "") -> int:
+        if isinstance(value, dict):
+            self.has_image |= name == "image" or "image" in value or str(value.get("type")) in _IMAGE_NAMES
+            return sum([self.correction(inner, key) for key, inner in value.items()])
+        if isinstance(value, list):
+            return sum(map(self.correction, value))
+        if isinstance(value, str):
+            if name in _OPAQUE:
+                return -len(value)
+            if name in _ENCODED and len(value) > 200 and " " not in value[:200]:
+                return _MEDIA_BYTES - len(value)
+        return 0

@@ -1,0 +1,78 @@
+"""What the request formats have in common: where a prompt's blocks and markers stand."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from cachebill.catalog.cache_rules import CacheRules, Family
+from cachebill.core.prompt import Level, Lifetime, MarkerPlan, Node
+from cachebill.wire.rawjson import Path, find, opened
+
+CACHE_CONTROL = "cache_control"
+
+
+@dataclass(frozen=True)
+class Section:
+    """A list in the request, or a string that stands for a list of one."""
+
+    name: str
+    path: Path
+    level: Level
+    part_keys: tuple[str, ...] = ()  # where an item keeps its parts; without, the item is one block
+
+
+class Layout:
+    """Anthropic's conventions, which routers share. A dialect overrides what it does otherwise."""
+
+    name: ClassVar[str]
+    sections: ClassVar[tuple[Section, ...]]
+    setting_paths: ClassVar[dict[str, tuple[Path, ...]]] = {}
+    server_state: ClassVar[tuple[str, ...]] = ()  # fields that refer to a prefix kept by the server
+    marker_keys: ClassVar[tuple[str, ...]] = (CACHE_CONTROL,)
+    families: ClassVar[tuple[Family, ...]] = (Family.MARKERS,)  # whose markers it can write
+
+    def text_part(self, text: str) -> dict[str, Any]:
+        return {"type": "text", "text": text}
+
+    def is_markable(self, section: Section, role: str, kind: str) -> bool:
+        """Whether we may add a marker here. Thinking and empty text never take one."""
+        return True
+
+    def automatic_plan(self, body: dict[str, Any]) -> tuple[MarkerPlan, Any]:
+        """The plan apart from block markers, and the lifetime that markers without one inherit."""
+        control = find(body, (CACHE_CONTROL,))
+        return MarkerPlan(
+            automatic=lifetime_named(opened(control, "ttl")) if isinstance(control, dict) else None
+        ), None
+
+    def write_automatic(self, body: dict[str, Any], plan: MarkerPlan, rules: CacheRules) -> None:
+        body.pop(CACHE_CONTROL, None)
+        if plan.automatic and rules.family is Family.MARKERS:
+            body[CACHE_CONTROL] = cache_control(plan.automatic, rules)
+
+    def write_marker(self, parts: list[Any], position: int, lifetime: Lifetime, rules: CacheRules) -> None:
+        opened(parts, position)[CACHE_CONTROL] = cache_control(lifetime, rules)
+
+    def text_as_list(self, section: Section, text: str) -> list[Any]:
+        return [{"role": "user", "content": text} if section.part_keys else self.text_part(text)]
+
+    def parts_around(self, body: dict[str, Any], node: Node) -> tuple[list[Any], int]:
+        """The list that holds `node`, and its position there. Plain strings become blocks."""
+        section = next(section for section in self.sections if section.name == node.section)
+        items = find(body, section.path)
+        if isinstance(items, str):
+            items = find(body, section.path[:-1])[section.path[-1]] = self.text_as_list(section, items)
+        if node.part < 0:
+            return items, node.index
+        item = opened(items, node.index)
+        key = next(key for key in section.part_keys if key in item)
+        if isinstance(parts := opened(item, key), str):
+            parts = item[key] = [self.text_part(parts)]
+        return parts, node.part
+
+
+def lifetime_named(ttl: Any) -> Lifetime:
+    return Lifetime.LONG if ttl in ("1h", "12h") else Lifetime.SHORT
+
+
+def cache_control(lifetime: Lifetime, rules: CacheRules, kind: str = "ephemeral") -> dict[str, str]:
+    return {"type": kind, "ttl": rules.long_name} if lifetime is Lifetime.LONG else {"type": kind}

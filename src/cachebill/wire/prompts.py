@@ -1,0 +1,159 @@
+"""Split a request into the chain of blocks that a cache sees."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, json
+from xxhash import xxh3_64_intdigest
+
+from cachebill.catalog.cache_rules import rules_for
+from cachebill.catalog.hosts import host_for
+from cachebill.core.call import Exchange
+from cachebill.core.errors import InputError
+from cachebill.core.prompt import Level, Marker, MarkerPlan, Node, Prompt, PromptTree
+from cachebill.wire.anthropic.prompt import AnthropicLayout
+from cachebill.wire.blocks import ItemReader, Part
+from cachebill.wire.chat.prompt import ChatLayout
+from cachebill.wire.converse.prompt import ConverseLayout
+from cachebill.wire.gemini.prompt import GeminiLayout
+from cachebill.wire.layout import Layout, Section, lifetime_named
+from cachebill.wire.rawjson import find, open_object, parsed
+from cachebill.wire.responses.prompt import ResponsesLayout
+
+LAYOUTS: dict[str, Layout] = {
+    layout.name: layout
+    for layout in (AnthropicLayout(), ConverseLayout(), ChatLayout(), ResponsesLayout(), GeminiLayout())
+}
+MAX_BLOCKS = 100_000
+_LIFETIME_NAMES = {"", "5m", "1h", "30m", "12h"}
+# Naming a setting's default equals leaving it out.
+_DEFAULTS: tuple[object, ...] = (
+    "auto",
+    "standard",
+    "medium",
+    True,
+    {"type": "auto"},
+    {"auto": {}},
+    {"type": "text"},
+    {"type": "disabled"},
+)
+
+
+def layout_of(url: str, body: dict[str, Any]) -> Layout | None:
+    """By the URL where it tells, else by the body's shape. None: the request has no prompt."""
+    path = url.partition("?")[0]
+    if "contents" in body:
+        return LAYOUTS["gemini"]
+    if "messages" not in body:
+        generates = path.endswith(("/responses", "/interactions")) or not path
+        return LAYOUTS["responses"] if generates and "input" in body else None
+    if "/chat" in path:
+        return LAYOUTS["chat"]
+    if "/converse" in path or body.keys() & {"inferenceConfig", "toolConfig", "modelId", "schemaVersion"}:
+        return LAYOUTS["converse"]
+    is_claude = not path and str(find(body, ("model",))).startswith("claude")
+    if path.endswith("/messages") or is_claude or body.keys() & {"system", "anthropic_version"}:
+        return LAYOUTS["anthropic"]
+    return LAYOUTS["chat"]
+
+
+def split_prompt(exchange: Exchange, tree: PromptTree) -> Prompt | None:
+    if exchange.request is None:
+        return None
+    try:
+        body = open_object(exchange.request)
+        layout = layout_of(exchange.url, body)
+        if layout is None:
+            return None
+        unseen = rules_for(exchange.provider or host_for(exchange.url).id, "").unseen_block
+        return _Chain(layout, tree, unseen.encode()).split(body)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"the request cannot be read: {error}") from None
+
+
+class _Chain:
+    """One prompt being built. Items seen before cost one hash and one look-up."""
+
+    def __init__(self, layout: Layout, tree: PromptTree, unseen: bytes) -> None:
+        self._layout = layout
+        self._tree = tree
+        self._unseen = unseen
+        self._tip: Node | None = None
+        self._ttls: list[tuple[int, str]] = []
+        self._has_image = False
+
+    def split(self, body: dict[str, Any]) -> Prompt | None:
+        for section in self._layout.sections:
+            if items := find(body, section.path):
+                self._add_section(section, items if isinstance(items, list) else [items])
+        if self._tip is None:
+            return None
+        plan, inherited = self._layout.automatic_plan(body)
+        lifetimes = {depth: lifetime_named(ttl or inherited) for depth, ttl in self._ttls}
+        markers = tuple([Marker(*marker) for marker in lifetimes.items()])
+        return Prompt(
+            self._tip,
+            MarkerPlan(markers, plan.automatic, plan.explicit_only),
+            self._layout.name,
+            self._settings(body),
+            held_by_server=any(find(body, (name,)) for name in self._layout.server_state),
+        )
+
+    def _add_section(self, section: Section, items: list[Any]) -> None:
+        if len(items) > MAX_BLOCKS:
+            raise InputError(f"the request has more than {MAX_BLOCKS:,} blocks")
+        memo = self._tree.parsed
+        salt = xxh3_64_intdigest(f"{self._layout.name} {section.name}".encode() + self._unseen)
+        tip = self._tip
+        index = 0
+        for item in items:
+            raw = item if isinstance(item, Raw) else json.encode(item)
+            key = xxh3_64_intdigest(raw, salt ^ (tip.id + index if tip else index))
+            step = memo.get(key)
+            if step is None:
+                step = memo[key] = self._step(tip, section, raw, index, salt)
+            tip, counts, ttls, has_image = step
+            index += counts
+            if ttls or has_image:
+                self._ttls += ttls
+                self._has_image |= has_image
+        self._tip = tip
+
+    def _step(
+        self, tip: Node | None, section: Section, raw: Raw | bytes, index: int, salt: int
+    ) -> tuple[Node | None, bool, tuple[tuple[int, str], ...], bool]:
+        """The chain after one item, whether the item counts as an index, its markers, and any image."""
+        leading = tip is None or tip.block.level is not Level.MESSAGES
+        key = (xxh3_64_intdigest(raw, salt), leading)
+        parts: list[Part] | None = self._tree.parsed.get(key)
+        if parts is None:
+            parts = ItemReader(self._layout, section, self._tree).read(json.decode(raw), leading)
+            if self._unseen and leading and section.level is Level.SYSTEM and self._unseen in bytes(raw)[:80]:
+                parts = []
+            self._tree.parsed[key] = parts
+        ttls = []
+        for part in parts:
+            if part.block:
+                tip = self._tree.node(tip, part.block, section.name, index, part.position)
+            if part.ttl is not None and tip:
+                ttls.append((tip.depth, part.ttl))
+        if tip and tip.depth >= MAX_BLOCKS:
+            raise InputError(f"the request has more than {MAX_BLOCKS:,} blocks")
+        is_bare_marker = len(parts) == 1 and not parts[0].block and not section.part_keys
+        return tip, not is_bare_marker, tuple(ttls), any(part.has_image for part in parts)
+
+    def _settings(self, body: dict[str, Any]) -> dict[str, str]:
+        settings = {"images": "yes"} if self._has_image else {}
+        if any(ttl not in _LIFETIME_NAMES for _, ttl in self._ttls):
+            settings["unknown_lifetime"] = "yes"
+        for name, paths in self._layout.setting_paths.items():
+            for path in paths:
+                if path[0] not in body or (value := find(body, path)) is None:
+                    continue
+                if name == "effort":
+                    settings[name] = str(value).lower()[:16]
+                elif (value := parsed(value)) not in _DEFAULTS:
+                    settings[name] = self._tree.fingerprinter.name(
+                        json.encode(value, order="sorted").decode()
+                    )
+        return settings

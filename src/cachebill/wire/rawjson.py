@@ -1,0 +1,44 @@
+"""JSON opened one level at a time, so that whatever is not edited keeps its bytes."""
+
+from typing import Any
+
+from msgspec import Raw, json
+
+Path = tuple[str, ...]
+
+_shallow = json.Decoder(dict[str, Raw] | list[Raw] | str | int | float | bool | None).decode
+
+
+def open_object(document: Any) -> dict[str, Any]:
+    """The top level of a request given as bytes or parsed. Empty if it is no object."""
+    value = _shallow(document if isinstance(document, bytes | Raw) else json.encode(document))
+    return value if isinstance(value, dict) else {}
+
+
+def opened(container: Any, key: str | int) -> Any:
+    """`container[key]`, opened in place so that edits to it count."""
+    value = container.get(key) if isinstance(container, dict) else container[key]
+    if isinstance(value, Raw):
+        value = container[key] = _shallow(value)
+    return value
+
+
+def find(body: dict[str, Any], path: Path) -> Any:
+    value: Any = body
+    for key in path:
+        if not isinstance(value, dict):
+            return None
+        value = opened(value, key)
+    return value
+
+
+def put(body: dict[str, Any], path: Path, value: Any) -> None:
+    for key in path[:-1]:
+        if not isinstance(opened(body, key), dict):
+            body[key] = {}
+        body = body[key]
+    body[path[-1]] = value
+
+
+def parsed(value: Any) -> Any:
+    return json.decode(value if isinstance(value, Raw) else json.encode(value))

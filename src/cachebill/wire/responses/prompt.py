@@ -1,0 +1,25 @@
+"""The prompt of an OpenAI Responses request."""
+
+from typing import Any
+
+from cachebill.catalog.cache_rules import Family
+from cachebill.core.prompt import Level
+from cachebill.wire.chat.prompt import ChatLayout
+from cachebill.wire.layout import Section
+
+
+class ResponsesLayout(ChatLayout):
+    name = "responses"
+    sections = (
+        Section("tools", ("tools",), Level.TOOLS),
+        Section("instructions", ("instructions",), Level.SYSTEM),
+        Section("input", ("input",), Level.MESSAGES, ("content", "output")),
+    )
+    server_state = ("previous_response_id", "previous_interaction_id", "conversation", "prompt")
+    families = (Family.MESSAGE_ENDS,)
+
+    def text_part(self, text: str) -> dict[str, Any]:
+        return {"type": "input_text", "text": text}
+
+    def is_markable(self, section: Section, role: str, kind: str) -> bool:
+        return role != "assistant" and super().is_markable(section, role, kind)
