@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any
+from zlib import crc32
 
 from msgspec import Struct
 
@@ -79,7 +80,7 @@ class Node(Struct, eq=False, gc=False):
 
 
 def extend(parent: Node | None, block: Block, section: str, index: int, part: int) -> Node:
-    step = block.digest + (index << 20) + max(part, 0)
+    step = block.digest + (crc32(section.encode()) << 28) + (index << 14) + part
     if parent is None:
         return Node(step % MODULUS, None, block, section, index, part, 0, block.size)
     node_id = (parent.id * 0x1F3D5B79A2C4E681 + step) % MODULUS
