@@ -4,7 +4,12 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from cachebill.app.audit import audit as audit
     from cachebill.core.errors import CachebillError as CachebillError
+    from cachebill.live.process import flush as flush
+    from cachebill.live.tagging import tags as tags
+    from cachebill.live.wrap import transport as transport
+    from cachebill.live.wrap import wrap as wrap
 
 # Names load on first use, so that `import cachebill` costs an application nothing.
 _HOMES = {
@@ -12,7 +17,9 @@ _HOMES = {
     "audit": "app.audit",
     "cost": "app.cost",
     "effort": "app.effort",
+    "flush": "live.process",
     "tags": "live.tagging",
+    "transport": "live.wrap",
     "warm": "live.warm",
     "wrap": "live.wrap",
 }
