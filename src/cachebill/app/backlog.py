@@ -1,0 +1,114 @@
+"""Work that a background thread does in batches, so that no call waits for it."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Generic, TypeVar
+
+from cachebill.app.faults import faults
+from cachebill.core.errors import LedgerError
+
+T = TypeVar("T")
+
+_INTERVAL = 0.1
+_RETRY_AFTER = 0.5
+_BATCH = 1000
+_log = logging.getLogger("cachebill")
+
+
+class Backlog(Generic[T]):
+    """A bounded queue. A batch that meets a full disk or a lock stays, and is tried again."""
+
+    def __init__(self, name: str, write: Callable[[list[T]], object], limit: int) -> None:
+        self.name = name
+        self._write = write
+        self._limit = limit
+        self.reset()
+
+    def reset(self) -> None:
+        """Start empty. A forked child leaves what it inherited to its parent."""
+        self.dropped = 0
+        self.done = 0
+        self._failures = 0
+        self._weight = 0
+        self._items: deque[tuple[T, int]] = deque()
+        # Both are re-entrant: the garbage collector can end a stream in the middle of `add`.
+        self.lock = threading.RLock()
+        self._nudges: SimpleQueue[None] = SimpleQueue()
+        self._running = False
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @property
+    def full(self) -> bool:
+        return self._weight >= self._limit
+
+    def add(self, item: T, weight: int = 1) -> None:
+        with self.lock:
+            if self.full:
+                self.dropped += 1
+                faults.report(self.name, "too much is waiting, so calls are being dropped")
+                return
+            self._items.append((item, weight))
+            self._weight += weight
+            if self._running:
+                return
+            self._running = True
+        try:
+            threading.Thread(target=self._run, name=f"cachebill {self.name}", daemon=True).start()
+        except RuntimeError:  # the interpreter is exiting, or has no thread to spare
+            self._running = False
+            self._work()
+
+    def flush(self, deadline: float) -> bool:
+        """Wait until all that is here now is written, a write fails, or `time.monotonic()` is `deadline`."""
+        with self.lock:
+            failures, goal = self._failures, self.done + len(self._items)
+        while self.done < goal:
+            if self._failures > failures or time.monotonic() > deadline:
+                return False
+            if self._nudges.empty():
+                self._nudges.put(None)
+            time.sleep(0.002)
+        return True
+
+    def report_loss(self) -> None:
+        if lost := self.dropped + len(self):
+            _log.warning("cachebill: %s: %d call(s) could not be stored", self.name, lost)
+
+    def _run(self) -> None:
+        pause = _INTERVAL
+        while True:
+            with suppress(Empty):
+                self._nudges.get(timeout=pause)
+            pause = _INTERVAL if self._work() else _RETRY_AFTER
+
+    def _work(self) -> bool:
+        size, remaining = _BATCH, len(self._items)
+        while remaining:
+            batch = [self._items[index] for index in range(min(size, remaining))]
+            began = time.monotonic()
+            try:
+                self._write([item for item, _ in batch])
+            except (LedgerError, OSError) as error:
+                faults.report(self.name, error)
+                # A slow failure is a lock or a time-out, which is worth waiting out.
+                self._failures += time.monotonic() - began < _RETRY_AFTER
+                return False
+            except Exception as error:
+                if len(batch) > 1:  # find the one item at fault, and keep the others
+                    size = 1
+                    continue
+                faults.report(self.name, error)
+                self.dropped += 1
+            with self.lock:
+                for _ in batch:
+                    self._weight -= self._items.popleft()[1]
+                self.done += len(batch)
+            remaining -= len(batch)
+        return True

@@ -1,0 +1,71 @@
+"""`cachebill proxy`"""
+
+import asyncio
+import logging
+import socket
+from ipaddress import ip_address
+from typing import Any
+
+import click
+
+from cachebill.core.errors import CachebillError
+from cachebill.live.metrics import Metrics
+from cachebill.live.serve import serve
+from cachebill.live.tap import Tap
+from cachebill.live.upstreams import find_upstreams
+
+
+@click.command("proxy")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8787, show_default=True, help="0: any free one."
+)
+@click.option("--host", default="127.0.0.1", show_default=True, help="Off loopback, --token is required.")
+@click.option(
+    "--token",
+    envvar="CACHEBILL_TOKEN",
+    default="",
+    show_envvar=True,
+    help="What clients must send in x-cachebill-token.",
+)
+@click.option("--upstream", multiple=True, metavar="NAME=URL", help="Add a provider, or redirect one.")
+@click.option("--record", type=click.Path(dir_okay=False), help="Append an exchange log, with all text.")
+def command(
+    port: int, host: str, token: str, upstream: tuple[str, ...], record: str | None, **switches: Any
+) -> None:
+    """Forward /PROVIDER/... to that provider, and meter each call into the ledger.
+
+    Tags come in the header `x-cachebill-tags: app=shop,customer=acme`.
+    Prometheus metrics are at /metrics, and a health check is at /health.
+
+    \b
+    Examples:
+      cachebill proxy
+      ANTHROPIC_BASE_URL=http://127.0.0.1:8787/anthropic your-app
+      cachebill proxy --upstream azure=https://my-resource.openai.azure.com --record calls.jsonl
+    """
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    upstreams = find_upstreams(upstream)
+    with _listen(host, port, token) as listener:
+        metrics = Metrics()
+        tap = Tap(switches, count=metrics.count, record=record)
+        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        greeting = f"Listening on {address}/<provider>/ for {', '.join(sorted(upstreams))}"
+        asyncio.run(serve(listener, upstreams, tap, metrics, token, lambda: click.echo(greeting, err=True)))
+
+
+def _listen(host: str, port: int, token: str) -> socket.socket:
+    if not token and host != "localhost" and not _is_loopback(host):
+        raise CachebillError(f"{host} is open to other machines, so set --token or CACHEBILL_TOKEN")
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise CachebillError(
+            f"cannot listen on {host}:{port}: {error.strerror}. Try --port or --host"
+        ) from None
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return False

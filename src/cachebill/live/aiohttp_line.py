@@ -1,0 +1,105 @@
+"""Meter an aiohttp client session. The proxy sends through one, and so does google-genai when async."""
+
+from collections.abc import AsyncIterator, Awaitable
+from typing import Any
+
+from aiohttp import ClientConnectorError, ClientResponse, ClientSession, ConnectionTimeoutError
+from multidict import CIMultiDict
+
+from cachebill.app.faults import faults
+from cachebill.live.line import CannotReviseError, Listener, Request, Revision
+from cachebill.live.tap import Tap
+
+
+def metered(session: Any, tap: Tap) -> Any:
+    if isinstance(session, ClientSession):
+        return MeteredSession(session, tap)
+    faults.report("metering", f"calls through a {type(session).__name__} are not metered")
+    return session
+
+
+class MeteredSession:
+    """Stands in for a session whose user awaits `request`."""
+
+    def __init__(self, session: ClientSession, tap: Tap) -> None:
+        self._session, self._tap = session, tap
+
+    async def request(self, method: str, url: Any, **options: Any) -> ClientResponse:
+        if method.upper() != "POST":
+            return await self._session.request(method, url, **options)
+        return await self._tap.send_async(AiohttpLine(self._session, url, **options))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._session, name)
+
+
+class AiohttpLine:
+    unreachable: tuple[type[Exception], ...] = (ClientConnectorError, ConnectionTimeoutError)
+
+    def __init__(
+        self, session: ClientSession, url: Any, headers: Any = (), data: Any = None, **options: Any
+    ) -> None:
+        self._session, self._url, self._data, self._options = session, url, data, options
+        self._headers: CIMultiDict[str] = CIMultiDict(headers or ())
+
+    def describe(self) -> Request:
+        headers = {name.lower(): ",".join(self._headers.getall(name)) for name in self._headers}
+        body = self._data.encode() if isinstance(self._data, str) else self._data
+        return Request(str(self._url), headers, body if isinstance(body, bytes) else None)
+
+    async def send_async(self, revision: Revision | None) -> ClientResponse:
+        headers, data = self._headers, self._data
+        if revision:
+            if self.describe().signed:
+                raise CannotReviseError
+            headers, data = headers.copy(), revision.body
+            headers.popall("content-length", None)
+            headers.update(revision.headers)
+        return await self._session.request("POST", self._url, headers=headers, data=data, **self._options)
+
+    def follow(self, response: ClientResponse, listener: Listener) -> None:
+        listener.begin(response.status, response.headers.items(), decoded=self._session.auto_decompress)
+        response.content = _Tee(response.content, listener)  # type: ignore[assignment]
+
+    async def drain_async(self, response: ClientResponse) -> None:
+        await response.read()
+
+
+class _Tee:
+    """Stands in for a response's `StreamReader`."""
+
+    def __init__(self, reader: Any, listener: Listener) -> None:
+        self._reader, self._listener = reader, listener
+
+    def read(self, size: int = -1) -> Awaitable[bytes]:
+        return self._heard(self._reader.read(size))
+
+    def readany(self) -> Awaitable[bytes]:
+        return self._heard(self._reader.readany())
+
+    def readline(self, **options: Any) -> Awaitable[bytes]:
+        return self._heard(self._reader.readline(**options))
+
+    async def iter_any(self) -> AsyncIterator[bytes]:
+        try:
+            while chunk := await self.readany():
+                yield chunk
+        finally:
+            self._listener.end(complete=False)
+
+    async def _heard(self, reading: Awaitable[bytes]) -> bytes:
+        try:
+            chunk = await reading
+        except BaseException:
+            self._listener.end(complete=False)
+            raise
+        self._listener.feed(chunk)
+        if self._reader.at_eof():
+            self._listener.end(complete=True)
+        return chunk
+
+    def __del__(self) -> None:
+        self._listener.end(complete=False)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._reader, name)

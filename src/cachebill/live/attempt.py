@@ -1,0 +1,102 @@
+"""One request on the wire, and our copy of its answer, which become an `Exchange`."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cachebill.app.faults import Guard, faults
+from cachebill.core.call import Exchange
+from cachebill.live.encoding import Decoder, decoder_for
+from cachebill.live.line import AnyLine, CannotReviseError, Response
+from cachebill.live.process import open_answers, watch_worker_exit
+from cachebill.wire.thinning import thin_stream
+
+LARGEST_BODY = 64 * 2**20
+_THIN_ABOVE = 8 * 2**10
+_STREAM_TYPES = ("text/event-stream", "application/vnd.amazon.eventstream")
+
+
+class Attempt:
+    """A `Listener`. It hands the finished exchange to `done`, once."""
+
+    def __init__(self, exchange: Exchange, done: Callable[[Exchange], None], keep_text: bool) -> None:
+        self.exchange = exchange
+        self._done = done
+        self._keep_text = keep_text
+        self._began = time.perf_counter()
+        self._decode: Decoder | None = None
+        self._is_stream = False
+        self._body = bytearray()
+        self._tidy_above = LARGEST_BODY
+        watch_worker_exit(os.getpid())
+        open_answers.add(self)
+
+    @contextmanager
+    def sending(self, line: AnyLine[Any]) -> Iterator[None]:
+        """A request that went out but got no answer may be billed, so it counts as a call."""
+        try:
+            yield
+        except BaseException as error:
+            if isinstance(error, (CannotReviseError, *line.unreachable)):
+                self._close()
+            self.end(complete=False)
+            raise
+
+    def follow(self, line: AnyLine[Response], response: Response) -> Response:
+        with Guard("metering"):
+            line.follow(response, self)
+            return response
+        self.end(complete=False)
+        return response
+
+    def begin(self, status: int, headers: Iterable[tuple[str, str]], decoded: bool = False) -> None:
+        with Guard("reading an answer"):
+            self.exchange.status = status
+            named = self.exchange.response_headers = {name.lower(): value for name, value in headers}
+            self._is_stream = named.get("content-type", "").startswith(_STREAM_TYPES)
+            if self._is_stream and not self._keep_text:
+                self._tidy_above = _THIN_ABOVE
+            self._decode = decoder_for("" if decoded else named.get("content-encoding", ""))
+
+    def feed(self, chunk: bytes) -> None:
+        if self.exchange.first_byte_ms is None:
+            self.exchange.first_byte_ms = round((time.perf_counter() - self._began) * 1000, 2)
+        if self._decode is None:
+            return
+        try:  # no `Guard`: this runs for every chunk
+            self._body += self._decode(chunk)
+            if len(self._body) > self._tidy_above:
+                self._tidy()
+        except Exception as error:
+            self._decode = None
+            faults.report("reading an answer", error)
+
+    def _tidy(self) -> None:
+        if self._is_stream:
+            self._body = bytearray(thin_stream(bytes(self._body)))
+            self._tidy_above = min(LARGEST_BODY, _THIN_ABOVE + 2 * len(self._body))
+        if len(self._body) > LARGEST_BODY:
+            self._body, self._decode = bytearray(), None
+            faults.report("reading an answer", "it is larger than 64 MiB, so its usage is unknown")
+
+    def end(self, complete: bool) -> None:
+        if not self._close():
+            return
+        with Guard("metering"):
+            body, self._body, self._decode = bytes(self._body) or None, bytearray(), None
+            if self._is_stream:
+                self.exchange.stream = body
+            else:
+                self.exchange.response = body
+            self.exchange.interrupted = not complete
+            self._done(self.exchange)
+
+    def _close(self) -> bool:
+        """False if the attempt has ended already."""
+        try:
+            open_answers.remove(self)
+        except KeyError:
+            return False
+        return True

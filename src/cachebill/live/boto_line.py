@@ -1,0 +1,116 @@
+"""Meter a boto3 `bedrock-runtime` client at its HTTP session, below retries and parsing."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from botocore.awsrequest import AWSRequest  # type: ignore[import-untyped]
+from botocore.exceptions import ConnectionError as BotoConnectionError  # type: ignore[import-untyped]
+
+from cachebill.live.line import SIGNATURE_HEADERS, CannotReviseError, Listener, Request, Revision
+from cachebill.live.tap import Tap
+
+
+def hook(client: Any, tap: Tap) -> None:
+    session = client._endpoint.http_session
+    inner = session.inner if isinstance(session, _Session) else session
+    client._endpoint.http_session = _Session(inner, client._request_signer, tap)
+
+
+class _Session:
+    def __init__(self, inner: Any, signer: Any, tap: Tap) -> None:
+        self.inner, self._signer, self._tap = inner, signer, tap
+
+    def send(self, request: Any) -> Any:
+        if request.method != "POST":
+            return self.inner.send(request)
+        return self._tap.send(_BotoLine(self.inner, self._signer, request))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+
+class _BotoLine:
+    unreachable: tuple[type[Exception], ...] = (BotoConnectionError,)
+
+    def __init__(self, session: Any, signer: Any, request: Any) -> None:
+        self._session, self._signer, self._request = session, signer, request
+
+    def describe(self) -> Request:
+        headers = {
+            name.lower(): value.decode() if isinstance(value, bytes) else value
+            for name, value in self._request.headers.items()
+        }
+        body = self._request.body
+        body = body.encode() if isinstance(body, str) else body
+        return Request(self._request.url, headers, body if isinstance(body, bytes) else None)
+
+    def send(self, revision: Revision | None) -> Any:
+        return self._session.send(self._request if revision is None else self._revised(revision))
+
+    def _revised(self, revision: Revision) -> Any:
+        old = self._request
+        try:
+            stale = ("content-length", *SIGNATURE_HEADERS)
+            headers = {name: value for name, value in self.describe().headers.items() if name not in stale}
+            new = AWSRequest("POST", old.url, {**headers, **revision.headers}, revision.body)
+            new.stream_output, new.context = old.stream_output, old.context
+            self._signer.sign("InvokeModel", new)  # every operation of the service is signed alike
+            return new.prepare()
+        except Exception as error:
+            raise CannotReviseError from error
+
+    def follow(self, response: Any, listener: Listener) -> None:
+        listener.begin(response.status_code, response.headers.items())
+        if self._request.stream_output:
+            response.raw = _Tee(response.raw, listener)
+        else:
+            listener.feed(response.content)
+            listener.end(complete=True)
+
+    def drain(self, response: Any) -> None:
+        _ = response.content
+
+
+class _Tee:
+    """Stands in for urllib3's response, in every way that botocore reads it."""
+
+    def __init__(self, raw: Any, listener: Listener) -> None:
+        self._raw, self._listener = raw, listener
+
+    def stream(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
+        try:
+            for chunk in self._raw.stream(*args, **kwargs):
+                self._listener.feed(chunk)
+                yield chunk
+            self._listener.end(complete=not self._raw.length_remaining)
+        finally:
+            self._listener.end(complete=False)
+
+    def read(self, *args: Any, **kwargs: Any) -> bytes:
+        try:
+            chunk: bytes = self._raw.read(*args, **kwargs)
+        except BaseException:
+            self._listener.end(complete=False)
+            raise
+        self._listener.feed(chunk)
+        if self._raw.closed:
+            self._listener.end(complete=not self._raw.length_remaining)
+        return chunk
+
+    def readinto(self, buffer: Any) -> int:
+        chunk = self.read(len(buffer))
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
+
+    def readlines(self) -> list[bytes]:
+        return self.read().splitlines(keepends=True)
+
+    def close(self) -> None:
+        self._listener.end(complete=False)
+        self._raw.close()
+
+    def __del__(self) -> None:
+        self._listener.end(complete=False)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._raw, name)

@@ -1,0 +1,126 @@
+"""What a process shares between its wrapped clients, and what happens to it at fork, exit and SIGTERM."""
+
+import atexit
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from cachebill.app.backlog import Backlog
+from cachebill.app.faults import Guard
+from cachebill.app.meter import Meter
+from cachebill.ledger.open import ledger_location
+from cachebill.live.line import Listener
+from cachebill.live.recorder import Recorder
+
+_EXIT_PATIENCE = 5
+
+open_answers: set[Listener] = set()
+at_exit: list[Callable[[], None]] = []
+_meters: dict[str, Meter] = {}
+_recorders: dict[Path, Recorder] = {}
+_setup = threading.RLock()
+
+
+def shared_meter() -> Meter:
+    location = ledger_location()
+    with _setup:
+        _watch_exit_and_fork()
+        _watch_sigterm()
+        if location not in _meters:
+            _meters[location] = Meter(location)
+        return _meters[location]
+
+
+def shared_recorder(file: str | os.PathLike[str]) -> Recorder:
+    path = Path(file).expanduser().absolute()
+    with _setup:
+        if path not in _recorders:
+            _recorders[path] = Recorder(path)
+        return _recorders[path]
+
+
+def backlogs() -> list[Backlog[Any]]:
+    """Each comes before those that it feeds."""
+    metering = [backlog for meter in list(_meters.values()) for backlog in (meter.inbox, meter.outbox)]
+    return metering + [recorder.backlog for recorder in list(_recorders.values())]
+
+
+def flush(timeout: float = _EXIT_PATIENCE) -> bool:
+    """Wait until every finished call is stored. False if some could not be, in `timeout` seconds.
+
+    Needed only before `os._exit`, or where the process is frozen between requests.
+    """
+    deadline = time.monotonic() + timeout
+    return all([backlog.flush(deadline) for backlog in backlogs()])  # noqa: C419 (each must run)
+
+
+def finish() -> None:
+    """Store everything, calls in flight as interrupted, and tell what is lost."""
+    for answer in list(open_answers):
+        answer.end(complete=False)
+    flush()
+    for step in at_exit:
+        with Guard("exit"):
+            step()
+    for backlog in backlogs():
+        backlog.report_loss()
+
+
+@cache
+def watch_worker_exit(pid: int) -> None:
+    """Workers of `multiprocessing` skip `atexit`, and forget finalizers made before they started."""
+    if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
+        from multiprocessing.util import Finalize
+
+        Finalize(None, finish, exitpriority=0)
+
+
+@cache
+def _watch_exit_and_fork() -> None:
+    atexit.register(finish)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_start_child)
+
+
+def _before_fork() -> None:
+    _setup.acquire()
+    for meter in _meters.values():
+        meter.before_fork()
+
+
+def _after_fork() -> None:
+    for meter in _meters.values():
+        meter.after_fork()
+    _setup.release()
+
+
+def _start_child() -> None:
+    _after_fork()
+    open_answers.clear()
+    for backlog in backlogs():
+        backlog.reset()
+
+
+def _watch_sigterm() -> None:
+    """An application with a handler of its own ends through `atexit`."""
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        with suppress(ValueError):  # only the main thread may
+            signal.signal(signal.SIGTERM, _on_sigterm)
+
+
+def _on_sigterm(number: int, frame: object) -> None:
+    owners: list[Any] = [*_meters.values(), *backlogs()]
+    if any(owner.lock._is_owned() for owner in owners):
+        # The signal came while this thread holds our locks. Take it again in a moment.
+        threading.Timer(0.001, os.kill, (os.getpid(), number)).start()
+        return
+    signal.signal(number, signal.SIG_DFL)
+    finish()
+    signal.raise_signal(number)

@@ -1,0 +1,43 @@
+"""Append exchanges to a log, with their text but without headers or keys."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cachebill.app.backlog import Backlog
+from cachebill.core.call import Exchange
+from cachebill.ledger.private_files import create_private
+from cachebill.sources.formats.exchange_log import to_line
+
+_MOST_WAITING_BYTES = 128 * 2**20
+_SHORTEST_KEY = 8
+# Requests carry the tokens of remote MCP servers.
+_TOKEN_FIELD = re.compile(rb'("(?:authorization_token|[Aa]uthorization)"\s*:\s*")(?:[^"\\]|\\.)*')
+
+
+class Recorder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._torn = False
+        self.backlog = Backlog(f"record {path.name}", self._append, _MOST_WAITING_BYTES)
+        create_private(path)
+        self._append([])  # a wrong path should fail now, not during a call
+
+    def add(self, exchange: Exchange, credential: str) -> None:
+        line = to_line(replace(exchange, request_headers=None, response_headers=None))
+        line = _TOKEN_FIELD.sub(rb"\1[redacted]", line)
+        if len(credential) >= _SHORTEST_KEY:  # providers quote a rejected key in their error
+            line = line.replace(credential.encode(errors="replace"), b"[redacted]")
+        self.backlog.add(line, len(line))
+
+    def _append(self, lines: list[bytes]) -> None:
+        """One write at the end of the file, so the lines of several processes never mix."""
+        data = b"\n" * self._torn + b"".join(lines)
+        with open(
+            self._path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)
+        ) as file:
+            self._torn = file.write(data) < len(data)
+        if self._torn:
+            raise OSError(f"{self._path}: the disk is full")
