@@ -11,7 +11,7 @@ from cachebill.core.query import Group, Selection, Total, Traffic
 from cachebill.sources.files import PathLike
 from cachebill.sources.format import all_formats
 from cachebill.sources.problems import Problems
-from cachebill.sources.read import Progress, read_calls
+from cachebill.sources.read import Progress, Reading, read_calls
 
 
 class FileTraffic:
@@ -45,13 +45,8 @@ def open_traffic(
     if not paths:
         from cachebill.app.ledger import open_synced
 
-        return open_synced()
-    reading = read_calls(paths, PromptTree() if diagnosed else None, progress)
-    warnings = reading.problems.warnings()
-    if warnings and not reading.calls:
-        raise InputError("\n".join(["found no calls to read", *warnings, known_formats()]))
-    for warning in warnings:
-        warn(warning)
+        return open_synced(progress, warn)
+    reading = read_or_explain(paths, PromptTree() if diagnosed else None, progress, warn)
     for call in reading.calls:
         price(call)
     if diagnosed:
@@ -61,5 +56,16 @@ def open_traffic(
     return FileTraffic(reading.calls, reading.problems)
 
 
-def known_formats() -> str:
-    return f"cachebill reads {', '.join(format.title for format in all_formats())}."
+def read_or_explain(
+    paths: Sequence[PathLike], tree: PromptTree | None, progress: Progress | None, warn: Callable[[str], None]
+) -> Reading:
+    """Problems are warnings, unless nothing else was found."""
+    reading = read_calls(paths, tree, progress)
+    warnings, strays = reading.problems.warnings(), reading.problems.unrecognised
+    if strays and not (reading.calls and set(strays).isdisjoint(map(str, paths))):
+        warnings[-1] += f"\ncachebill reads {', '.join(format.title for format in all_formats())}."
+    if warnings and not reading.calls:
+        raise InputError("\n".join(["found no calls to read", *warnings]))
+    for warning in warnings:
+        warn(warning)
+    return reading

@@ -5,7 +5,10 @@ from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
+from msgspec import json
+
 from cachebill.core.call import Exchange
+from cachebill.core.errors import InputError
 from cachebill.sources.files import decompressed
 from cachebill.sources.log import read_capped
 
@@ -25,14 +28,14 @@ def recorded_exchange(
     """Bodies may be parsed JSON, text, or bytes that are perhaps compressed."""
     headers = safe_headers(response_headers)
     request, answer = _body(request), _body(answer)
-    is_stream = isinstance(answer, bytes) and not _is_json(answer)
+    is_json = _is_json(answer)
     return Exchange(
         url=without_secrets(url),
         status=status,
         started=started or http_date(headers.get("date")),
-        request=None if isinstance(request, bytes) and not _is_json(request) else request,
-        response=None if is_stream else answer,
-        stream=answer if is_stream else None,
+        request=request if _is_json(request) else None,
+        response=answer if is_json else None,
+        stream=None if is_json else answer,
         request_headers=safe_headers(request_headers),
         response_headers=headers,
     )
@@ -57,16 +60,21 @@ def safe_headers(headers: Mapping[str, Any] | None) -> dict[str, str]:
     return safe
 
 
-def _body(body: Any) -> Any:
+def _body(body: Any) -> bytes | None:
     if isinstance(body, str):
         body = body.encode(errors="replace")
-    if isinstance(body, bytes) and (plain := decompressed(body, BytesIO(body))):
-        body = read_capped(plain)
+    try:
+        if body and not isinstance(body, bytes):
+            return json.encode(body)
+        if body and (plain := decompressed(body, BytesIO(body))):
+            return read_capped(plain)
+    except Exception as error:  # each decompressor has errors of its own
+        raise InputError(f"a body cannot be read: {error}") from None
     return body or None
 
 
-def _is_json(body: bytes) -> bool:
-    return body.lstrip().startswith((b"{", b"["))
+def _is_json(body: bytes | None) -> bool:
+    return body is not None and body.lstrip().startswith((b"{", b"["))
 
 
 def http_date(text: str | None) -> float | None:

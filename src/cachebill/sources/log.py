@@ -23,10 +23,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _SAMPLED_RECORDS = 100
-_ARRAY = re.compile(rb"\s*\[\s*[\[{\]]")
+_LONG_RECORD = 2048
+_ARRAY = re.compile(rb"\s*\[\s*\{")
 # An object whose first line is followed by a key, and not by another object.
 _SPREAD_OBJECT = re.compile(rb'\s*\{[^\n]*\n\s*"')
-_OBJECT_LINE = re.compile(rb"^\s*\{", re.MULTILINE)
 _VALUES = msgspec.json.Decoder(Raw)
 _ITEMS = msgspec.json.Decoder(list[Raw])
 _KEYS = msgspec.json.Decoder(dict[str, Raw])
@@ -36,7 +36,7 @@ class Log:
     def __init__(self, name: str, head: bytes, stream: Stream, problems: Problems) -> None:
         if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise InputError("it is UTF-16; save it as UTF-8")
-        self.name = name
+        self.name = name.encode(errors="replace").decode()  # a file name need not be valid text
         self.line = 0  # where the record in hand begins
         self.head = head.removeprefix(codecs.BOM_UTF8)
         stream.read(len(head) - len(self.head))
@@ -49,23 +49,30 @@ class Log:
     def samples(self) -> Iterator[Sample]:
         """The head alone, then with each of the first JSON records. They remain to be read."""
         yield Sample(self.head, {})
-        if not (_ARRAY.match(self.head) or _OBJECT_LINE.search(self.head)):
-            return
         seen: list[tuple[int, bytes]] = []
         rest = self._records
         self._records = chain(seen, rest)
         for number, text in islice(rest, _SAMPLED_RECORDS):
             seen.append((number, text))
             with suppress(*BAD_RECORD):
-                yield Sample(self.head, decode(_KEYS, text))
+                yield Sample(self.head, decode(_KEYS.decode, text))
+            if sum(len(text) for _, text in seen) > limits.LINE_BYTES:
+                return
 
-    def records(self, shape: type[T], read: Callable[[T], R | None]) -> Iterator[R]:
-        """`read` of each JSON record: a line, an item of a top-level array, or the whole document."""
-        decoder = msgspec.json.Decoder(shape)
+    def records(
+        self, shape: type[T], read: Callable[[T], R | None], skim: Callable[[bytes], bool] | None = None
+    ) -> Iterator[R]:
+        """`read` of each JSON record: a line, an item of a top-level array, or the whole document.
+
+        `skim` sees each long record first, and returns True to spare it the decoding.
+        """
+        decoder = msgspec.json.Decoder(shape).decode
         # `each`, written out: this loop runs for every line of every log.
         for number, text in self._records:
             self.line = number
             try:
+                if skim and len(text) > _LONG_RECORD and skim(text):
+                    continue
                 result = read(decode(decoder, text))
             except BAD_RECORD as error:
                 self.skip(error)
@@ -125,9 +132,9 @@ class Log:
                 yield number, line
 
     def _document_records(self) -> Iterator[tuple[int, bytes]]:
-        content = self.content()
+        content, values = decode(lambda text: (text, _VALUES.decode_lines(text)), self.content())
         number, start, end = 1, 0, 0
-        for value in _VALUES.decode_lines(content):
+        for value in values:
             for item in _ITEMS.decode(value) if memoryview(value)[0] == ord("[") else [value]:
                 text = bytes(item)
                 found = content.index(text, end)

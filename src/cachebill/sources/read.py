@@ -125,7 +125,9 @@ class _Reader:
         try:
             if call := read_call(exchange, self._tree, self_dated=format.self_dated):
                 call.record = exchange_record(exchange, call.response_id, log.line)
-                call.id = call.id or f"{log.name}:{log.line}"
+                call.id = call.id or f"{Path(log.name).name}:{log.line}"
+            elif not exchange.url:
+                log.skip("it has no usage and names no model")
         except BAD_RECORD as error:
             log.skip(error)
             return None
@@ -154,3 +156,5 @@ def _reported(name: str, problems: Problems) -> Iterator[None]:
         problems.add(name, error.strerror or error)
     except BAD_RECORD as error:
         problems.add(name, error)
+    except MemoryError:
+        problems.add(name, "too large for the memory that is free")

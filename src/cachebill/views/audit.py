@@ -1,12 +1,14 @@
 """An audit on one screen, or as JSON or CSV."""
 
+from msgspec import structs
+
 from cachebill.app.audit import Audit
 from cachebill.app.report import Sums
 from cachebill.billing.totals import combined
 from cachebill.core.query import Total
 from cachebill.core.usage import TOKEN_KINDS
 from cachebill.views import figures
-from cachebill.views.data import Record, alert_record, finding_record, money_text, write_csv
+from cachebill.views.data import Record, finding_record, money_text, write_csv
 from cachebill.views.findings import finding_lines
 from cachebill.views.report import first_byte, known_cost, sums_record
 from cachebill.views.terminal import bold, dim, notes, paragraph, side_by_side, table
@@ -22,7 +24,7 @@ def audit_record(audit: Audit) -> Record:
         "total": total | {"autopilot_saving_usd": money_text(audit.total.autopilot_saving)},
         "findings": _finding_records(audit),
         "saving_usd": money_text(audit.saving),
-        "alerts": [alert_record(alert) for alert in audit.alerts],
+        "alerts": [alert.as_record() for alert in audit.alerts],
         "cost_by_kind_usd": {kind: money_text(getattr(audit.total, f"{kind}_cost")) for kind in TOKEN_KINDS},
         "models": [{"model": model} | sums_record(sums, currency) for model, sums in audit.models.items()],
         "efforts": [
@@ -134,8 +136,13 @@ def _alerts(audit: Audit, in_full: bool) -> list[str]:
     alerts = audit.shown.alerts
     lines = ["", bold("Alerts")] if alerts else []
     for alert in alerts[: None if in_full else _ALERTS]:
-        daily = f" About {figures.money(alert.per_day, audit.shown.currency)} a day." if alert.per_day else ""
-        lines += paragraph(f"{alert}{daily}", label="!  ")
+        verb = "Costs" if (alert.per_day or 0) > 0 else "Saves"
+        daily = (
+            f" {verb} {figures.money(abs(alert.per_day), audit.shown.currency)} a day."
+            if alert.per_day
+            else ""
+        )
+        lines += paragraph(f"{structs.replace(alert, per_day=None)}{daily}", label="!  ")
     if len(alerts) > _ALERTS and not in_full:
         lines.append(dim(f"{len(alerts) - _ALERTS} more; --all shows them."))
     return lines

@@ -1,9 +1,8 @@
 """Calls one to a row, and one call in full."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 from datetime import tzinfo
-
-from msgspec import structs
 
 from cachebill.billing.currency import Converter
 from cachebill.cache.explain import explain
@@ -33,7 +32,7 @@ class CallView:
             "file": call.file or None,
             "line": call.line or None,
             "earlier_id": (call.miss and call.miss.earlier_id) or None,
-            "blocks": [structs.asdict(stretch) for stretch in explain(call)],
+            "blocks": [asdict(stretch) for stretch in explain(call)],
         }
 
     def write_csv(self, calls: Iterable[Call], tag_keys: list[str]) -> None:

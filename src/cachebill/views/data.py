@@ -11,7 +11,6 @@ from typing import Any, TextIO, TypeAlias
 import click
 import msgspec
 
-from cachebill.core.alert import Alert
 from cachebill.core.call import Call
 from cachebill.core.miss import Finding
 from cachebill.core.money import Money, to_usd_or_none
@@ -87,12 +86,6 @@ def finding_record(finding: Finding) -> Record:
         "excerpt": finding.excerpt,
         "call_ids": finding.call_ids,
     }
-
-
-def alert_record(alert: Alert) -> Record:
-    record = msgspec.structs.asdict(alert)
-    record["usd_per_day"] = money_text(record.pop("per_day"))
-    return record
 
 
 def write_json(document: object) -> None:

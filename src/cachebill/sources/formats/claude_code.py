@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from msgspec import Raw, Struct, field
+from stringzilla import contains, find  # type: ignore[import-not-found]
 
 from cachebill.catalog.hosts import maker_of
 from cachebill.core.call import Call
@@ -23,6 +25,7 @@ _COMPACTIONS = ("compact_boundary", "microcompact_boundary")
 _HOSTS = {"msg_bdrk_": "bedrock", "msg_vrtx_": "vertex"}
 # Older versions show the effort level only in the output of /effort and /model.
 _COMMAND_OUTPUT = re.compile(rb'"<local-command-stdout>Set (effort level|model) to')
+_TIMESTAMP = re.compile(rb'"timestamp": ?"(\d{4}-\d\d-\d\dT[\d:.]+Z)"')
 _LEVEL = re.compile(rb"(?:level to|with) (?:\\u001b\[1m)?([a-z]+)")
 # A question older than this many seconds is not what started the call.
 _LONGEST_WAIT = 1200
@@ -39,7 +42,7 @@ class _Message(Struct, gc=False):
 
 class _Inner(Struct, gc=False):
     type: str = ""
-    timestamp: str | None = None
+    timestamp: datetime | float | None = None
     message: _Message | str | None = None
 
 
@@ -65,7 +68,7 @@ class _Thread(Struct, gc=False):
     """What one conversation's earlier lines say about its next call."""
 
     name: str = ""
-    asked: str | None = None  # when the last user line was written
+    asked: datetime | float | None = None  # when the last user line was written
     effort: str = ""
     hint: Cause | None = None
     call: Call | None = None  # the latest, which further lines may complete
@@ -75,7 +78,7 @@ class _Thread(Struct, gc=False):
 class _Transcript:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._main = _Thread()
+        self._main = self._latest = _Thread()
         self._agents: dict[str, _Thread] = {}
         self._roots: dict[str | None, str] = {}
         self._project = ""
@@ -83,10 +86,20 @@ class _Transcript:
     def unfinished(self) -> list[Call]:
         return [thread.call for thread in (self._main, *self._agents.values()) if thread.call]
 
+    def skim(self, text: bytes) -> bool:
+        """Most bytes are tool results, of which only the time matters. A cut line is still decoded."""
+        if self._roots or contains(text, b'"usage"') or not contains(text, b'"tool_use_id"'):
+            return False
+        written = _TIMESTAMP.match(text, find(text, b'"timestamp"'))
+        if not (written and text.endswith((b"}\n", b"}\r\n"))):
+            return False
+        self._latest.asked = datetime.fromisoformat(written[1].decode())
+        return True
+
     def read(self, line: _Line) -> Call | None:
         """The call that this line shows to be finished, if any."""
         entry: _Inner = line
-        thread = self._side_thread(line, line.agent_id) if line.is_sidechain else self._main
+        thread = self._latest = self._side_thread(line, line.agent_id) if line.is_sidechain else self._main
         if isinstance(line.data, _Progress) and isinstance(line.data.message, _Inner):
             # A subagent's line inside its parent's. It may be the only record of that call.
             entry, thread = line.data.message, self._side_thread(line, line.data.agent)
@@ -114,7 +127,9 @@ class _Transcript:
             self._agents[agent] = _Thread(f"{line.session_id}{SIDE_THREAD}{agent}")
         return self._agents[agent]
 
-    def _begin_call(self, thread: _Thread, line: _Line, message: _Message, written: str | None) -> Call:
+    def _begin_call(
+        self, thread: _Thread, line: _Line, message: _Message, written: datetime | float | None
+    ) -> Call:
         started, asked = read_time(written), read_time(thread.asked)
         if started and asked and 0 <= started - asked <= _LONGEST_WAIT:
             started = asked
@@ -161,7 +176,7 @@ def load_maker(model: str) -> str:
 
 def _read(log: Log) -> Iterator[Call]:
     transcript = _Transcript(log)
-    yield from log.records(_Line, transcript.read)
+    yield from log.records(_Line, transcript.read, transcript.skim)
     yield from transcript.unfinished()
 
 
@@ -182,7 +197,8 @@ def _usual_places() -> list[Path]:
         if root.strip()
     ]
     config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    return [root / "projects" for root in named or (Path.home() / ".claude", config / "claude")]
+    roots = named or (Path.home() / ".claude", config / "claude")
+    return [root if root.name == "projects" else root / "projects" for root in roots]
 
 
 FORMAT = Format(

@@ -1,0 +1,48 @@
+"""Hostile files, read with the real limits by a process whose memory and time are capped."""
+
+import gzip
+import resource
+import subprocess
+import sys
+
+import pytest
+import zstandard
+from support.logs import as_lines, exchange, write
+
+MIB = 2**20
+GOOD = as_lines(exchange("good"))
+
+
+def repeated(content, mebibytes):
+    return zstandard.compress(content * (MIB // len(content))) * mebibytes
+
+
+def layered(content, layers):
+    return layered(gzip.compress(content), layers - 1) if layers else content
+
+
+ALIASES = "\n".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 10)}]" for n in range(12))
+HOSTILE = {
+    "longer than 128 MiB": lambda: zstandard.compress(GOOD) + repeated(b"x", 900),
+    "larger than 256 MiB": lambda: zstandard.compress(b"[{") + repeated(b" ", 900),
+    "unpacks to more than": lambda: repeated(b"\0", 50_000),
+    "blank or broken lines": lambda: repeated(b"\n", 900),
+    "layers of compression": lambda: layered(GOOD, 9),
+    "nested too deeply": lambda: b"[" + b'{"a":' * 200_000,
+    "nested more than 200": lambda: b"interactions:\n" + b"- " * 200_000,
+    "aliases expand": lambda: f"interactions:\n- &a0 text\n{ALIASES}".encode(),
+}
+
+
+def cap():
+    resource.setrlimit(resource.RLIMIT_DATA, (600 * MIB, 600 * MIB))
+    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+
+@pytest.mark.parametrize("message", HOSTILE)
+def test_a_hostile_file_is_refused_and_the_others_are_read(home, message):
+    (home / "hostile").write_bytes(HOSTILE[message]())
+    command = [sys.executable, "-m", "cachebill", "report", "hostile", write(home / "good", exchange("good"))]
+    result = subprocess.run([*command, "--csv"], preexec_fn=cap, capture_output=True, text=True, check=True)
+    assert message in result.stderr
+    assert "2026-03-10,1," in result.stdout
