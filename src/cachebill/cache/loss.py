@@ -1,5 +1,6 @@
 """What a miss cost."""
 
+from cachebill.cache.request import context_tokens
 from cachebill.core.call import Call
 from cachebill.core.miss import Cause, Miss
 from cachebill.core.money import Money
@@ -18,6 +19,20 @@ def paid_above_read(call: Call, tokens: Tokens, lost: int) -> Money | None:
     short = min(lost - long, tokens.cache_write_short)
     paid = rates.input_cost(Tokens(lost - long - short, 0, short, long))
     return max(paid - lost * rates.cache_read, 0)
+
+
+def premium_paid(call: Call, tokens: Tokens, unread: int) -> Money | None:
+    """What writing cost above sending fresh."""
+    rates = call.rates
+    short = min(unread, tokens.cache_write_short)
+    return rates.input_cost(Tokens(0, 0, short, unread - short)) - unread * rates.input if rates else None
+
+
+def reprice_loss(call: Call) -> None:
+    """Bring a stored miss in line with the call's new rates."""
+    if miss := call.miss:
+        loss = premium_paid if miss.cause is Cause.UNREAD_WRITE else paid_above_read
+        miss.lost = loss(call, context_tokens(call), miss.tokens)
 
 
 def miss_of(call: Call, cause: Cause, tokens: Tokens, lost: int, earlier: Call | None = None) -> Miss:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from cachebill.cache.loss import NOTABLE_TOKENS
+from cachebill.cache.loss import NOTABLE_TOKENS, premium_paid
 from cachebill.cache.request import Request
 from cachebill.core.call import Call
 from cachebill.core.miss import Cause, Miss
@@ -64,7 +64,5 @@ class UnreadWrites:
 
 
 def _premium_lost(write: _Write, unread: int) -> Miss:
-    rates = write.call.rates
-    short = min(unread, write.tokens.cache_write_short)
-    lost = rates.input_cost(Tokens(0, 0, short, unread - short)) - unread * rates.input if rates else None
+    lost = premium_paid(write.call, write.tokens, unread)
     return Miss(Cause.UNREAD_WRITE, unread, lost, write.marks[-1][0].place)

@@ -3,10 +3,11 @@
 from datetime import date
 from decimal import Decimal
 from enum import StrEnum
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from cachebill.core.money import Money, to_usd_or_none
+from cachebill.core.money import USD, Money, to_usd, to_usd_or_none
 
 
 class AlertKind(StrEnum):
@@ -20,6 +21,7 @@ class AlertKind(StrEnum):
 class Alert(Struct, frozen=True, kw_only=True):
     kind: AlertKind
     since: date  # the first day, in the selection's zone
+    until: date | None = None  # the last day, where it is over
     model: str | None = None
     app: str | None = None
     tag: str | None = None  # of a budget, as `key=value`
@@ -41,6 +43,18 @@ class Alert(Struct, frozen=True, kw_only=True):
         """The same whenever this alert is found again, while its figures move."""
         return f"{self.kind} {self.since} {self.subject}"
 
+    def as_record(self) -> dict[str, Any]:
+        """The keys of the JSON output and of the webhook."""
+        record = structs.asdict(self)
+        del record["per_day"]
+        return record | {"usd_per_day": None if self.usd_per_day is None else f"{self.usd_per_day:f}"}
+
     def __str__(self) -> str:
+        days = f"from {self.since} to {self.until}" if self.until else f"since {self.since}"
+        money = f", {rounded_usd(self.per_day)} a day" if self.per_day else ""
         change = f"{self.before} -> {self.after}"
-        return f"{self.kind} ({self.subject}) since {self.since}: {change}. {self.likely_cause}"
+        return f"{self.kind} ({self.subject}) {days}{money}: {change}. {self.likely_cause}"
+
+
+def rounded_usd(money: Money) -> str:
+    return f"{to_usd(money):,.{2 if abs(money) >= USD // 10 else 4}f} USD"

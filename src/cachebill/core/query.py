@@ -21,6 +21,7 @@ FIELDS = (
     "model",
     "upstream",
     "session",
+    "thread",
     "project",
     "effort",
     "source",
@@ -36,6 +37,11 @@ class Selection(Struct, frozen=True):
     until: float | None = None  # exclusive
     where: tuple[tuple[str, str], ...] = ()  # values of one key are alternatives
     zone: tzinfo = UTC
+
+    def narrowed(self, key: str, values: Iterable[str]) -> "Selection":
+        """With these values of the key in place of any others."""
+        others = [condition for condition in self.where if condition[0] != key]
+        return Selection(self.since, self.until, (*others, *((key, value) for value in values)), self.zone)
 
 
 class Total(Struct, gc=False):

@@ -6,9 +6,10 @@ from typing import TypeAlias
 
 from msgspec.structs import astuple
 
-from cachebill.core.errors import LedgerError
+from cachebill.core.call import Call
+from cachebill.core.errors import InputError, LedgerError
 from cachebill.core.query import Total
-from cachebill.core.tally import TICKS_PER_MS
+from cachebill.core.tally import TICKS_PER_MS, total_of
 from cachebill.core.usage import TOKEN_KINDS, Tokens
 
 Measures: TypeAlias = Sequence[int]
@@ -18,6 +19,7 @@ _TIMINGS = ("hit_first_byte_ms", "miss_first_byte_ms")
 _AMOUNTS = tuple(name for name in Total.__struct_fields__ if name not in (*_COUNTS, *_TIMINGS, "tokens"))
 # Whole micro-dollars and the femto-dollars left over: room for 9 × 10^12 USD and 9 × 10^9 calls.
 _MICRO_USD = 10**9
+_LARGEST = 2**63 - 1
 
 MEASURES = (
     *_COUNTS,
@@ -28,10 +30,13 @@ MEASURES = (
 _counts, _timings, _amounts = attrgetter(*_COUNTS), attrgetter(*_TIMINGS), attrgetter(*_AMOUNTS)
 
 
-def to_measures(total: Total) -> Measures:
+def measures_of(call: Call) -> Measures:
+    total = total_of([call])
     row = [*_counts(total), *astuple(total.tokens), *[round(ms * TICKS_PER_MS) for ms in _timings(total)]]
     for amount in _amounts(total):
         row += divmod(amount, _MICRO_USD)
+    if max(row) > _LARGEST or min(row) < -_LARGEST:
+        raise InputError(f"the call {call.id} has a count or a cost that is too large to be true")
     return row
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cachebill.core.errors import LedgerError
 from cachebill.ledger.ledger import Ledger
-from cachebill.ledger.private_files import data_folder
+from cachebill.ledger.private_files import data_folder, key_in
 from cachebill.ledger.sqlite_store import SqliteStore
 
 
@@ -16,12 +16,13 @@ def ledger_location(location: str | os.PathLike[str] | None = None) -> str:
 
 
 def open_ledger(location: str | os.PathLike[str] | None = None, patience: float = 15) -> Ledger:
-    """The ledger at `location`, else at `CACHEBILL_LEDGER`, else in the user's data folder.
-
-    `patience` is how many seconds to wait for a lock or a server.
-    """
+    """`patience` is how many seconds to wait for a lock or a server."""
     place = ledger_location(location)
     scheme, is_url, _ = place.partition("://")
     if not is_url:
-        return Ledger(SqliteStore(Path(place), patience))
+        return Ledger(SqliteStore(Path(place), patience), key_in(Path(f"{place}.key")))
+    if scheme.lower() in ("clickhouse", "clickhouses"):
+        from cachebill.ledger.clickhouse.spool import SpoolingLedger
+
+        return SpoolingLedger(place, patience)
     raise LedgerError(f"CACHEBILL_LEDGER must be a file path or a clickhouse:// URL, not a {scheme}:// one")

@@ -32,12 +32,16 @@ def write_draft(path: Path, key: bytes) -> Path:
 
 def key_in(path: Path) -> bytes:
     """The key in this file. Of processes that find none, the first makes it for all."""
-    if not path.exists():
-        draft = write_draft(path, os.urandom(KEY_BYTES))
-        with suppress(FileExistsError):
-            path.hardlink_to(draft)
-        draft.unlink()
+    try:
+        if not path.exists():
+            draft = write_draft(path, os.urandom(KEY_BYTES))
+            with suppress(FileExistsError):
+                path.hardlink_to(draft)
+            draft.unlink()
+        text = path.read_bytes()
+    except OSError as error:
+        raise LedgerError(f"the ledger's key cannot be used: {error}") from None
     with suppress(ValueError):
-        if len(key := bytes.fromhex(path.read_text())) == KEY_BYTES:
+        if len(key := bytes.fromhex(text.decode())) == KEY_BYTES:
             return key
     raise LedgerError(f"{path} is not a ledger key. Restore it, or delete it to start new fingerprints")

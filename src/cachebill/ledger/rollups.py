@@ -24,12 +24,7 @@ class Cube(NamedTuple):
 # Charts and alerts cut this one by local day, so it has every grain.
 MAIN = Cube("main", ("provider", "model", "requested_model", "app"), GRAINS)
 DETAIL = Cube("detail", ("provider", "model", "upstream", "cause", "effort", "source"))
-FIELD_CUBES = (
-    MAIN,
-    DETAIL,
-    Cube("session", ("session",), sparse=True),
-    Cube("project", ("project",), sparse=True),
-)
+FIELD_CUBES = (MAIN, DETAIL, *(Cube(key, (key,), sparse=True) for key in ("session", "thread", "project")))
 TAG_PREFIX = "tag:"
 
 

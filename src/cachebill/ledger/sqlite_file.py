@@ -31,6 +31,7 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {SCHEMA_VERSION}",
 )
+_POLL_SECONDS = 0.003
 _START_ANEW = "Restore it from a backup, or move it away and import your logs again"
 _EXPLANATIONS = {
     sqlite3.SQLITE_BUSY: "is locked by another process. Try again when that has finished",
@@ -43,32 +44,24 @@ _EXPLANATIONS = {
 
 class SqliteFile:
     def __init__(self, path: Path, patience: float) -> None:
-        self._path = path
+        self._path, self._patience = path, patience
         self._lock = RLock()
         with self._explained():
             create_private(path)
             self._db = sqlite3.connect(path, patience, isolation_level=None, check_same_thread=False)
             try:
-                self._prepare(time.monotonic() + patience)
+                self._prepare()
             except BaseException:
                 self._db.close()
                 raise
 
-    def _prepare(self, deadline: float) -> None:
+    def _prepare(self) -> None:
         self._db.execute("PRAGMA synchronous = NORMAL")
         self._db.execute("PRAGMA cache_size = -32000")
         if self._has_schema():
             return
-        while True:
-            try:
-                self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-                self._db.execute("PRAGMA journal_mode = WAL")
-                break
-            except sqlite3.OperationalError as error:
-                # SQLite does not wait for the lock that this change needs.
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
+        self._when_free("PRAGMA auto_vacuum = INCREMENTAL")
+        self._when_free("PRAGMA journal_mode = WAL")
         with self.transaction(writing=True):
             if not self._has_schema():
                 for statement in _SCHEMA:
@@ -90,18 +83,36 @@ class SqliteFile:
         with self._lock, self._explained():
             if self._db.in_transaction:
                 yield self._db
+                return
+            if writing:
+                self._when_free("BEGIN IMMEDIATE")
             else:
-                self._db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
-                with self._db:
-                    yield self._db
+                self._db.execute("BEGIN")
+            with self._db:
+                yield self._db
+
+    def _when_free(self, statement: str) -> None:
+        """SQLite's own waiting looks too seldom to slip in between the transactions of a long import."""
+        deadline = time.monotonic() + self._patience
+        self._db.execute("PRAGMA busy_timeout = 0")
+        try:
+            while True:
+                try:
+                    self._db.execute(statement)
+                    return
+                except sqlite3.OperationalError as error:
+                    if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                        raise
+                time.sleep(_POLL_SECONDS)
+        finally:
+            self._db.execute(f"PRAGMA busy_timeout = {self._patience * 1000:.0f}")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError, OverflowError) as error:
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            explanation = _EXPLANATIONS.get(code, f"cannot be used: {error}")
+        except (sqlite3.Error, OSError) as error:
+            explanation = _EXPLANATIONS.get(_code(error), f"cannot be used: {error}")
             raise LedgerError(f"the ledger {self._path} {explanation}") from error
         except msgspec.DecodeError as error:
             raise LedgerError(f"the ledger {self._path} {_EXPLANATIONS[sqlite3.SQLITE_CORRUPT]}") from error
@@ -113,3 +124,8 @@ class SqliteFile:
     def close(self) -> None:
         with self._lock:
             self._db.close()
+
+
+def _code(error: Exception) -> int:
+    """SQLite's primary result code."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

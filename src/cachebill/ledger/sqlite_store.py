@@ -12,10 +12,9 @@ from urllib.parse import quote
 from msgspec import json
 
 from cachebill.core.query import FIELDS
-from cachebill.core.tally import total_of, value_reader
+from cachebill.core.tally import value_reader
 from cachebill.ledger.entry import Entry, decode_entry, response_hash
-from cachebill.ledger.measures import MEASURES, Measures, add_up, negated, to_measures
-from cachebill.ledger.private_files import key_in
+from cachebill.ledger.measures import MEASURES, Measures, add_up, measures_of, negated
 from cachebill.ledger.prompts import fetch_nodes
 from cachebill.ledger.rollups import FIELD_CUBES, GRAINS, MAIN, TAG_PREFIX, Cube, Span, tag_cube
 from cachebill.ledger.sqlite_file import SqliteFile
@@ -30,7 +29,8 @@ _ADD_TO_ROLLUP = f"""INSERT INTO rollups VALUES (?, ?, ?, ?{", ?" * len(MEASURES
 _DROP_EMPTY_ROLLUP = "DELETE FROM rollups WHERE (cube, grain, start, cell, calls) = (?, ?, ?, ?, 0)"
 _START, _END = "json_extract(span.value, '$[0]')", "json_extract(span.value, '$[1]')"
 _CALLS_IN_SPANS = f"json_each(?) AS span CROSS JOIN calls WHERE moment >= {_START} AND moment < {_END}"
-_ROLLUPS_OF_SPANS = f"json_each(?) AS span CROSS JOIN rollups WHERE cube = ? AND grain = {_END} - {_START} AND start = {_START}"
+_ROLLUPS_OF_SPANS = f"""json_each(?) AS span CROSS JOIN rollups
+    WHERE cube = ? AND grain = {_END} - {_START} AND start = {_START}"""
 _LAST_CHARACTER = "\U0010ffff"
 
 
@@ -38,8 +38,6 @@ class SqliteStore:
     def __init__(self, path: Path, patience: float) -> None:
         self.name = str(path)
         self._file = SqliteFile(path, patience)
-        with self._file.transaction():
-            self.key = key_in(path.with_name(f"{path.name}.key"))
 
     def transaction(self, writing: bool = False) -> AbstractContextManager[object]:
         return self._file.transaction(writing)
@@ -60,8 +58,8 @@ class SqliteStore:
         return self._entries(condition, _json(list(records)), _json(list(responses)))
 
     def write(self, removed: Sequence[Entry], added: Sequence[Entry]) -> None:
-        gone = [(entry, negated(to_measures(total_of([entry.call])))) for entry in removed]
-        come = [(entry, to_measures(total_of([entry.call]))) for entry in added]
+        gone = [(entry, negated(measures_of(entry.call))) for entry in removed]
+        come = [(entry, measures_of(entry.call)) for entry in added]
         rollups = list(_roll_up(gone + come))
         with self._file.transaction(writing=True) as db:
             db.executemany("DELETE FROM calls WHERE record = ?", [(entry.identity,) for entry in removed])
@@ -141,7 +139,6 @@ class SqliteStore:
         return dropped
 
     def sweep(self) -> None:
-        """Drop the parts of prompts that no call leads to, and give the space back."""
         with self._file.transaction(writing=True) as db:
             tips = [tip for (tip,) in db.execute("SELECT DISTINCT tip FROM calls WHERE tip IS NOT NULL")]
             nodes = fetch_nodes(tips, self.fetch_parts)

@@ -24,7 +24,6 @@ class Store(Protocol):
     """Every method raises `LedgerError` when the database fails."""
 
     name: str  # for messages; never holds a password
-    key: bytes
 
     def transaction(self, writing: bool = False) -> AbstractContextManager[object]: ...
 
@@ -63,6 +62,9 @@ class Store(Protocol):
         """An empty value removes a note."""
 
     def prune(self, since: float, until: float) -> int: ...
+
+    def sweep(self) -> None:
+        """Drop the parts of prompts that removed calls have left behind."""
 
     def close(self) -> None: ...
 

@@ -1,0 +1,107 @@
+"""Open the ledger up to date: at today's prices, and with what is new in coding agents' logs."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from platform import node
+from typing import NamedTuple
+
+from xxhash import xxh3_64_hexdigest
+
+from cachebill.catalog.prices import catalog_version
+from cachebill.core.call import Call
+from cachebill.core.errors import LedgerError
+from cachebill.core.prompt import PromptTree
+from cachebill.core.query import Selection, Total
+from cachebill.ledger.ledger import Added, Ledger
+from cachebill.ledger.open import open_ledger
+from cachebill.sources.files import PathLike, find_files
+from cachebill.sources.format import usual_places
+from cachebill.sources.problems import Problems
+from cachebill.sources.read import Progress, read_calls
+
+Warn = Callable[[str], None]
+_log = logging.getLogger("cachebill")
+
+
+class Imported(NamedTuple):
+    ledger: str
+    read: int
+    added: Added
+    total: Total  # of the whole ledger, afterwards
+
+
+def open_synced(progress: Progress | None = None, warn: Warn = _log.warning) -> Ledger:
+    """A ledger that cannot be written just now is still read, with a warning."""
+    ledger = open_ledger()
+    try:
+        sync(ledger, progress, warn)
+    except LedgerError as error:
+        warn(f"the newest calls and prices may be missing: {error}")
+    return ledger
+
+
+def sync(ledger: Ledger, progress: Progress | None = None, warn: Warn = _log.warning) -> None:
+    ledger.reprice(catalog_version(), _reprice)
+    problems = Problems()
+    stamps, changed = {}, []
+    for place in usual_places():
+        for name, stamp, path in _changes(ledger, place, problems):
+            stamps[name] = stamp
+            changed += [path] if path else []
+    if changed:
+        from cachebill.app.importing import import_calls
+
+        # A changed file is read from its start, since what a line means can depend on any before it.
+        reading = read_calls(changed, PromptTree(ledger.key), progress)
+        horizon = ledger.pruned_before() or 0
+        import_calls(ledger, [call for call in reading.calls if (call.started or horizon) >= horizon])
+        problems.extend(reading.problems)
+    ledger.write_notes(stamps)
+    problems.unrecognised.clear()  # agents keep all kinds of files there
+    for warning in problems.warnings():
+        warn(warning)
+
+
+def import_files(
+    paths: Sequence[PathLike], progress: Progress | None = None, warn: Warn = _log.warning
+) -> Imported:
+    from cachebill.app.importing import import_calls
+    from cachebill.app.traffic import read_or_explain
+
+    with open_ledger() as ledger:
+        calls = read_or_explain(paths, PromptTree(ledger.key), progress, warn).calls
+        ledger.reprice(catalog_version(), _reprice)
+        added = import_calls(ledger, calls)
+        return Imported(ledger.name, len(calls), added, ledger.totals(Selection(), ()).get((), Total()))
+
+
+def _changes(ledger: Ledger, place: Path, problems: Problems) -> Iterator[tuple[str, str, str | None]]:
+    """The note, the new stamp and the path of each file that changed. Stamps are taken before reading."""
+    prefix = f"log:{_name(f'{node()}:{place}')}:"
+    known = ledger.notes(prefix)
+    for path in find_files([place], problems):
+        with suppress(FileNotFoundError):
+            status = Path(path).stat()
+            stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+            if known.pop(_name(path), None) != stamp:
+                yield prefix + _name(path), stamp, path
+    for vanished in known:
+        yield prefix + vanished, "", None
+
+
+def _name(path: str) -> str:
+    return xxh3_64_hexdigest(os.fsencode(path))
+
+
+def _reprice(call: Call) -> None:
+    from cachebill.billing.price import price
+    from cachebill.cache.loss import reprice_loss
+
+    before = call.rates
+    price(call)
+    reprice_loss(call)
+    if call.autopilot_saving and before and before.input and call.rates:
+        call.autopilot_saving = call.autopilot_saving * call.rates.input // before.input

@@ -1,0 +1,63 @@
+"""Post each alert once to the address in `cachebill.toml`."""
+
+import logging
+import os
+from collections.abc import Sequence
+from functools import cache
+from html import escape
+
+from msgspec import Struct, json
+
+from cachebill.catalog.settings import load_settings
+from cachebill.core.alert import Alert
+from cachebill.core.errors import LedgerError, SettingsError
+
+_SENT = "alert:"
+_TIMEOUT_SECONDS = 5
+_log = logging.getLogger("cachebill")
+
+
+class _Section(Struct, forbid_unknown_fields=True):
+    webhook: str = ""
+
+
+@cache
+def load_webhook() -> str:
+    url = (
+        os.environ.get("CACHEBILL_WEBHOOK") or load_settings().section("alerts", _Section, _Section()).webhook
+    )
+    if url and not url.startswith(("http://", "https://")):
+        raise SettingsError("the alerts' webhook must begin with https:// or http://")
+    return url
+
+
+def post_new(alerts: Sequence[Alert]) -> None:
+    """The ledger remembers what was delivered, so the rest is tried again next time."""
+    if not (url := load_webhook()):
+        return
+    from cachebill.ledger.open import open_ledger
+
+    try:
+        with open_ledger() as ledger:
+            sent = ledger.notes(_SENT)
+            if (new := [alert for alert in alerts if alert.key not in sent]) and _post(url, new):
+                ledger.write_notes({_SENT + alert.key: "sent" for alert in new})
+    except LedgerError as error:
+        _log.warning("cachebill: the webhook was not told: %s", error)
+
+
+def _post(url: str, alerts: list[Alert]) -> bool:
+    from http.client import HTTPException
+    from urllib.request import Request, urlopen
+
+    # Chat tools show `text`, and would take `<...>` in a tag for a link or a mention.
+    text = escape("\n".join(map(str, alerts)), quote=False)
+    body = json.encode({"text": text, "alerts": [alert.as_record() for alert in alerts]})
+    try:
+        urlopen(Request(url, body, {"Content-Type": "application/json"}), timeout=_TIMEOUT_SECONDS).close()
+    except (OSError, HTTPException, ValueError) as error:
+        # Only an `OSError` is sure not to quote the address, which is often a secret.
+        reason = error if isinstance(error, OSError) else type(error).__name__
+        _log.warning("cachebill: the webhook failed: %s", reason)
+        return False
+    return True

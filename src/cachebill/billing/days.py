@@ -1,0 +1,47 @@
+"""Traffic day by day, which is what alerts look at."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import date
+from typing import NamedTuple
+
+from cachebill.billing.totals import combined
+from cachebill.core.query import Group, Total
+
+# On fewer calls, a day's rates are noise.
+BUSY_CALLS = 20
+# A change that is over again is told only if it lasted this many busy days.
+LASTING_DAYS = 3
+
+
+class Day(NamedTuple):
+    date: date
+    total: Total
+
+
+def daily(totals: dict[Group, Total], values: int) -> dict[Group, list[Day]]:
+    """Groups that begin with the day, as one series for each combination of the next `values` keys."""
+    series: dict[Group, dict[str, list[Total]]] = defaultdict(lambda: defaultdict(list))
+    for (day, *group), total in totals.items():
+        if day:
+            series[tuple(group[:values])][day].append(total)
+    return {
+        group: [Day(date.fromisoformat(day), combined(days[day])) for day in sorted(days)]
+        for group, days in series.items()
+    }
+
+
+def busy(days: Iterable[Day]) -> list[Day]:
+    return [day for day in days if day.total.calls >= BUSY_CALLS]
+
+
+def pooled(days: Iterable[Day]) -> Total:
+    return combined(day.total for day in days)
+
+
+def last_day_if_over(stretch: list[Day], days: list[Day]) -> date | None:
+    return None if stretch[-1] is days[-1] else stretch[-1].date
+
+
+def is_lasting(stretch: list[Day], days: list[Day]) -> bool:
+    return stretch[-1] is days[-1] or len(stretch) >= LASTING_DAYS

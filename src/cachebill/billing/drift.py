@@ -1,0 +1,63 @@
+"""Alerts on what the provider did: billed more than its list, or served another model."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, time
+from itertools import groupby
+
+from cachebill.billing.days import Day, busy, is_lasting, last_day_if_over, pooled
+from cachebill.billing.price import rates_for
+from cachebill.core.alert import Alert, AlertKind, rounded_usd
+from cachebill.core.query import Total
+
+# Rounding and exchange rates stay below this.
+_TOLERATED_PERCENT = 2
+
+
+def billed_above_list(days: list[Day], model: str | None, app: str | None) -> Iterator[Alert]:
+    days = [day for day in busy(days) if day.total.listed]
+    for is_above, members in groupby(days, lambda day: _is_above_list(day.total)):
+        if is_above and is_lasting(stretch := list(members), days):
+            total = pooled(stretch)
+            excess = total.billed - total.listed
+            yield Alert(
+                kind=AlertKind.BILLED_ABOVE_LIST,
+                since=stretch[0].date,
+                until=last_day_if_over(stretch, days),
+                model=model,
+                app=app,
+                before=f"{rounded_usd(total.listed)} at list prices",
+                after=f"{rounded_usd(total.billed)} billed, {excess / total.listed:.1%} more",
+                likely_cause=(
+                    "A mark-up, a dearer upstream, or a price that the catalog lacks."
+                    if stretch[0] is days[0]
+                    else "The price rose, or a router moved to a dearer upstream."
+                ),
+                per_day=excess // len(stretch),
+            )
+
+
+def _is_above_list(total: Total) -> bool:
+    return 100 * total.billed > (100 + _TOLERATED_PERCENT) * total.listed
+
+
+def model_substituted(
+    days: list[Day], provider: str, requested: str, served: str, app: str | None
+) -> Iterator[Alert]:
+    """One such call is a fact and not noise, so quiet days count too."""
+    total = pooled(days)
+    when = datetime.combine(days[-1].date, time(), UTC).timestamp()
+    size = total.tokens.prompt // total.calls
+    asked_for, got = (rates_for(provider, model, when, size) for model in (requested, served))
+    if got and not asked_for:
+        return  # no model's name, but a deployment's or that of a router's automatic choice
+    extra = got.cost(total.tokens) - asked_for.cost(total.tokens) if got and asked_for else None
+    yield Alert(
+        kind=AlertKind.MODEL_SUBSTITUTED,
+        since=days[0].date,
+        model=served,
+        app=app,
+        before=f"asked for {requested}",
+        after=f"served by {served}",
+        likely_cause=f"A fallback or routing rule at {provider} answered {total.calls:,} of these calls.",
+        per_day=None if extra is None else extra // len(days),
+    )

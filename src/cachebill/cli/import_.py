@@ -1,0 +1,36 @@
+"""`cachebill import`."""
+
+import click
+
+from cachebill.app.ledger import import_files
+from cachebill.views.data import total_record, write_json
+from cachebill.views.figures import plural
+from cachebill.views.terminal import reading_progress, show, warn
+from cachebill.views.text import printable
+
+
+@click.command("import")
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...", type=click.Path(readable=False))
+@click.option("--json", "as_json", is_flag=True, help="Write JSON.")
+def command(paths: tuple[str, ...], as_json: bool) -> None:
+    """Add the calls in log files to the ledger, without their text.
+
+    A call is stored once, so importing a file again, or after it has grown, is safe.
+
+    \b
+    Example:
+      cachebill import logs/ old-logs.tar.gz
+    """
+    warnings: list[str] = []
+    with reading_progress() as progress:
+        result = import_files(paths, progress, warnings.append)
+    for warning in warnings:
+        warn(warning)
+    new, updated = result.added
+    if as_json:
+        counts = {"read": result.read, "new": new, "updated": updated}
+        write_json({"ledger": printable(result.ledger), **counts, "total": total_record(result.total)})
+    else:
+        revised = f", {updated:,} updated" if updated else ""
+        holding = f"{printable(result.ledger)} now holds {plural(result.total.calls, 'call')}."
+        show([f"Read {plural(result.read, 'call')}: {new:,} new{revised}. {holding}"])

@@ -1,0 +1,1 @@
+"""The ledger on ClickHouse, shared by many hosts."""

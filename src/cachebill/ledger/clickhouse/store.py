@@ -1,0 +1,219 @@
+"""A ledger in ClickHouse. Writers look before they insert, and the engine folds what slips through."""
+
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from itertools import islice
+from math import ceil
+from typing import Any
+
+from cachebill.core.errors import LedgerError
+from cachebill.core.query import FIELDS
+from cachebill.ledger.clickhouse.client import Client, literal, one_of
+from cachebill.ledger.clickhouse.hours import SUMS, between, hours_with_calls, rolled_up_hours, runs_of
+from cachebill.ledger.clickhouse.schema import About, check_hosts, column, ensure_schema, month_of, stored_in
+from cachebill.ledger.entry import Entry, decode_entry, is_untimed, response_hash
+from cachebill.ledger.measures import MEASURES, measures_of
+from cachebill.ledger.rollups import DAY, HOUR, QUARTER, Cube, Span
+from cachebill.ledger.store import Filters, Periods, Sums
+
+_ROWS_PER_READ = 20_000
+_TAG_NOTE = "tag:"
+
+
+class ClickHouseStore:
+    def __init__(self, client: Client, keep_key: bool) -> None:
+        self.name = client.address.name
+        self._unchecked_client, self._keep_key = client, keep_key
+
+    @cached_property
+    def about(self) -> About:
+        return ensure_schema(self._unchecked_client, self._keep_key)
+
+    @property
+    def _client(self) -> Client:
+        """The server may have been away when we started, so the schema is checked on first use."""
+        assert self.about
+        return self._unchecked_client
+
+    def transaction(self, writing: bool = False) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def _select(self, columns: str, table: str, rest: str) -> list[list[Any]]:
+        return self._client.rows(f"SELECT {columns} FROM {self._client.table(table)} {rest}")
+
+    def _entries(self, condition: str) -> list[Entry]:
+        rows = self._select("entry", "calls", f"FINAL WHERE entry != '' AND {condition}")
+        return [decode_entry(entry) for (entry,) in rows]
+
+    def find(
+        self, records: Collection[int], responses: Collection[int], moments: Collection[float]
+    ) -> list[Entry]:
+        # Records of one call lie within a day of each other, unless one has no time.
+        near = (
+            "1"
+            if is_untimed(min(moments))
+            else f"hour < 0 OR {between(min(moments) - DAY, max(moments) + DAY)}"
+        )
+        wanted = f"{one_of('record', records)} OR {one_of('response', responses)}"
+        # FINAL reads every column before it filters, so two narrow columns are searched first.
+        if not (places := self._select("DISTINCT hour, record", "calls", f"WHERE ({near}) AND ({wanted})")):
+            return []
+        hours, found = map(set, zip(*places, strict=True))
+        return self._entries(f"{one_of('hour', hours)} AND {one_of('record', found)} ORDER BY serial")
+
+    def write(self, removed: Sequence[Entry], added: Sequence[Entry]) -> None:
+        if keys := {key for entry in added for key in entry.tags}.difference(self.tag_keys()):
+            self.write_notes({_TAG_NOTE + key: "used" for key in keys})
+        replaced = set(map(_sort_key, added))
+        # In this order, a failure between the two cannot leave a call in both places.
+        self._client.insert(
+            "calls", [_tombstone(entry) for entry in removed if _sort_key(entry) not in replaced]
+        )
+        self._client.insert("calls", map(_row, added))
+
+    def pages(self, since: float, until: float, filters: Filters) -> Iterator[list[Entry]]:
+        for run in runs_of(hours_with_calls(self._client, since, until), _ROWS_PER_READ // 2):
+            chosen = f"""hour >= {run[0].number} AND hour <= {run[-1].number} AND micros < {_micros(until)}
+                {_filter(None, filters)}"""
+            micros, serial, is_full = _micros(since), 0, True
+            while is_full:
+                later = f"(micros > {micros} OR (micros = {micros} AND serial > {serial}))"
+                page = self._entries(f"{chosen} AND {later} ORDER BY micros, serial LIMIT {_ROWS_PER_READ}")
+                if is_full := len(page) == _ROWS_PER_READ:
+                    micros, serial = _micros(page[-1].moment), page[-1].serial
+                yield page
+
+    def grains(self, cube: Cube) -> Collection[int]:
+        return (HOUR,)
+
+    def buckets(self, since: float, until: float) -> list[Span]:
+        return rolled_up_hours(self._client, since, until)
+
+    def sums(self, cube: Cube | None, periods: Periods, keys: Sequence[str], filters: Filters) -> Sums:
+        if not (spans := [(span, number) for number, own in enumerate(periods.values(), 1) for span in own]):
+            return []
+        slot, size = ("hour", HOUR) if cube else ("quarter", QUARTER)
+        numbers = {
+            start: number
+            for span, number in spans
+            for start in range(int(span.start // size), ceil(span.end / size))
+        }
+        period = f"transform({slot}, {literal(list(numbers))}, {literal(list(numbers.values()))}, 0)"
+        since, until = min(span.start for span, _ in spans), max(span.end for span, _ in spans)
+        if cube:
+            builds = ",".join(f"({int(span.start // HOUR)},{span.rollup})" for span, _ in spans)
+            source = f"""WHERE cube_name = {literal(cube.name)} AND {between(since, until)}
+                AND (hour, build) IN ({builds})"""
+        else:
+            hours = one_of("hour", {int(span.start // HOUR) for span, _ in spans})
+            source = f"FINAL WHERE {hours} AND micros >= {_micros(since)} AND micros < {_micros(until)}"
+        columns = [period, *(_column(cube, key) for key in keys)]
+        rows = self._select(
+            ", ".join([*(f"{sql} AS key{index}" for index, sql in enumerate(columns)), SUMS]),
+            "rollups" if cube else "calls",
+            f"{source} {_filter(cube, filters)} GROUP BY {', '.join(f'key{n}' for n in range(len(columns)))}",
+        )
+        labels = list(periods)
+        return [(labels[row[0] - 1], row[1 : len(columns)], row[len(columns) :]) for row in rows if row[0]]
+
+    def tag_keys(self) -> list[str]:
+        return sorted(self.notes(_TAG_NOTE))
+
+    def known_parts(self, ids: Collection[int], moments: Collection[float]) -> Collection[int]:
+        # A part is filed under the last month that needs it, so pruning can drop whole months.
+        recent = f"month >= {max(map(month_of, moments))}"
+        return [key for (key,) in self._parts("id", recent, ids)]
+
+    def write_parts(self, parts: dict[int, str], moments: Collection[float]) -> None:
+        month = max(map(month_of, moments))
+        self._client.insert("parts", [(month, key, body) for key, body in parts.items()])
+
+    def fetch_parts(self, ids: Collection[int]) -> Iterable[tuple[int, str]]:
+        return [(key, body) for key, body in self._parts("id, body", "1", ids)]
+
+    def _parts(self, columns: str, condition: str, ids: Collection[int]) -> Iterator[list[Any]]:
+        remaining = iter(sorted(ids))
+        while some := list(islice(remaining, _ROWS_PER_READ)):
+            yield from self._select(columns, "parts", f"WHERE {condition} AND {one_of('id', some)}")
+
+    def notes(self, prefix: str) -> dict[str, str]:
+        named = f"name >= {literal(prefix)} AND name <= {literal(prefix + chr(0x10FFFF))}"
+        rows = self._select("name, argMax(value, revision)", "notes", f"WHERE {named} GROUP BY name")
+        return {name.removeprefix(prefix): value for name, value in rows if value}
+
+    def write_notes(self, notes: dict[str, str]) -> None:
+        self._client.insert("notes", [(name, value, time.time_ns()) for name, value in notes.items()])
+
+    def prune(self, since: float, until: float) -> int:
+        check_hosts(self._client, self.about.cluster)
+        hours = between(since, until)
+        old = f"{hours} AND micros < {_micros(until)}"
+        [[dropped]] = self._select("sum(calls)", "calls", f"FINAL WHERE {old}")
+        conditions = {"calls": old, "builds": hours, "rollups": hours, "parts": f"month < {month_of(until)}"}
+        for table, condition in conditions.items() if dropped else ():
+            self._delete(stored_in(table, self.about.cluster), condition)
+        used = {key for (key,) in self._select("DISTINCT arrayJoin(tag_keys)", "calls", "")}
+        self.write_notes({_TAG_NOTE + key: "" for key in self.tag_keys() if key not in used})
+        return int(dropped)
+
+    def _delete(self, table: str, condition: str) -> None:
+        client = self._client
+        for host in client.address.hosts:
+            client.run(f"ALTER TABLE {client.table(table)} DELETE WHERE {condition}", host)
+        pending = f"""SELECT count() FROM system.mutations
+            WHERE database = {literal(client.address.database)} AND table = '{table}' AND NOT is_done"""
+        deadline = time.monotonic() + HOUR
+        while any(client.rows(pending, host) != [[0]] for host in client.address.hosts):
+            if time.monotonic() > deadline:
+                raise LedgerError(f"{self.name} is still deleting after an hour; see its system.mutations")
+            time.sleep(0.05)
+
+    def sweep(self) -> None:
+        """Parts go with their month, in `prune`."""
+
+    def close(self) -> None:
+        """Each statement has a connection of its own."""
+
+
+def _micros(moment: float) -> int:
+    return round(moment * 1_000_000)
+
+
+def _sort_key(entry: Entry) -> tuple[int, int]:
+    return int(entry.moment // HOUR), entry.identity
+
+
+def _place(entry: Entry) -> list[object]:
+    moment = entry.moment
+    return [month_of(moment), int(moment // HOUR), int(moment // QUARTER), _micros(moment), entry.serial]
+
+
+def _row(entry: Entry) -> list[object]:
+    tags = entry.tags
+    identity = [entry.revision, entry.identity, response_hash(entry.call)]
+    measures = measures_of(entry.call)
+    return [
+        *_place(entry),
+        *identity,
+        *entry.fields,
+        list(tags),
+        list(tags.values()),
+        *measures,
+        entry.encode(),
+    ]
+
+
+def _tombstone(entry: Entry) -> list[object]:
+    """An empty row that replaces a call which has moved to another hour, or into another's entry."""
+    blanks: list[object] = [*[""] * len(FIELDS), [], [], *[0] * len(MEASURES), ""]
+    return [*_place(entry), entry.revision + 1, entry.identity, 0, *blanks]
+
+
+def _column(cube: Cube | None, key: str) -> str:
+    return f"cell[{cube.keys.index(key) + 1}]" if cube else column(key)
+
+
+def _filter(cube: Cube | None, filters: Filters) -> str:
+    return " ".join(f"AND {one_of(_column(cube, key), values)}" for key, values in filters.items())

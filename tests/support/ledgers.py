@@ -1,0 +1,53 @@
+"""Calls for ledger and alert tests."""
+
+import random
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from cachebill.core.call import Call
+from cachebill.core.miss import Cause, Miss
+from cachebill.core.usage import Rates, Tokens, Usage
+
+DAY = 86400
+# Clocks in Europe and America go back within the three weeks after this.
+START = datetime(2026, 10, 20, tzinfo=UTC).timestamp()
+RATES = Rates(3 * 10**9, 3 * 10**8, 375 * 10**7, 6 * 10**9, 15 * 10**9, 15 * 10**9)
+_TOKENS = Tokens(10, 900, 90, 0, 50)
+
+
+def priced_call(id, started=START, tokens=_TOKENS, **fields):
+    call = Call(str(id), started, "anthropic", "claude-sonnet-4-5", Usage(tokens), source="test")
+    return replace(call, **{"rates": RATES, "computed": RATES.cost(tokens), **fields})
+
+
+def varied_calls(count, days=20, seed=1):
+    """Every field that a total depends on takes several values."""
+    choose = random.Random(seed)
+    for number in range(count):
+        tags = {
+            "app": choose.choice(["shop", "bot"]),
+            "customer": f"c{choose.randrange(5)}",
+            "o'd\"d \\": "é\n'",
+        }
+        call = priced_call(
+            f"{seed}-{number}",
+            START + choose.random() * days * DAY,
+            Tokens(*(choose.randrange(5000) for _ in range(6))),
+            model=choose.choice(["small", "large"]),
+            upstream=choose.choice(["", "east"]),
+            session=choose.choice(["", "s1", "s2"]),
+            labels={key: value for key, value in tags.items() if choose.random() < 0.7},
+            first_byte_ms=choose.choice([None, choose.random() * 900]),
+            reported=choose.choice([None, choose.randrange(10**14)]),
+            estimated=choose.random() < 0.2,
+            autopilot_saving=choose.choice([None, choose.randrange(-(10**12), 10**12)]),
+            miss=choose.choice([None, Miss(Cause.EXPIRED, 100, choose.randrange(10**12))]),
+        )
+        oddities = [
+            {"usage": None, "rates": None, "computed": None},
+            {"started": None},
+            {"started": None, "committed": START - 3 * DAY},
+            {"started": START + number // 20 * 900},
+        ]
+        yield replace(call, **oddities[number % 20]) if number % 20 < len(oddities) else call
