@@ -18,6 +18,7 @@ class Change:
     repeated: dict[int, int]
     # The blocks that stand where another stood, each with that other.
     replaced: list[tuple[Node, Node, Difference]]
+    resumes: bool  # it carries on the earlier prompt's conversation
 
 
 def find_change(path: list[Node], earlier: list[Node]) -> Change | None:
@@ -41,7 +42,9 @@ def find_change(path: list[Node], earlier: list[Node]) -> Change | None:
         if level is Level.TOOLS
         else _block_cause(before, after, own) or _rewrite_cause(alignment, level, first, own)
     )
-    return Change(cause, before, after, own, repeated, replaced) if cause else None
+    return (
+        Change(cause, before, after, own, repeated, replaced, bool(alignment.resumes_at)) if cause else None
+    )
 
 
 class _Alignment:

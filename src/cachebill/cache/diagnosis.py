@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from cachebill.cache.changes import Change
 from cachebill.cache.counters import CounterDiagnoser
 from cachebill.cache.history import History, Sighting
@@ -12,7 +14,7 @@ from cachebill.cache.model import PromptCache, readable
 from cachebill.cache.request import BYTES_PER_TOKEN, Request, Yardstick, context_tokens, is_plain
 from cachebill.cache.spans import SURE_TO_CHANGE
 from cachebill.cache.unread import UnreadWrites
-from cachebill.cache.verdict import Trial
+from cachebill.cache.verdict import Chance, Trial
 from cachebill.catalog.cache_rules import Family
 from cachebill.core.call import Call
 from cachebill.core.miss import Cause, Miss
@@ -71,7 +73,7 @@ class _Spot:
     """A place in a prompt where a short span has changed."""
 
     values: set[int] = field(default_factory=set)
-    doubtful: list[Miss] = field(default_factory=list)
+    doubtful: list[tuple[Call, Miss]] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -89,8 +91,9 @@ class _PromptDiagnoser:
         self._cache = PromptCache()
         self._histories: dict[tuple[str, str, str], History] = defaultdict(History)
         self._conversations: dict[tuple[str, int], Sighting] = {}  # by account and last prefix, on any model
-        self._spots: dict[tuple[int, str, int], _Spot] = defaultdict(_Spot)
+        self._spots: dict[tuple[str, int, str, int], _Spot] = defaultdict(_Spot)
         self._hosts: dict[tuple[str, str], _Host] = defaultdict(_Host)
+        self._reruns: set[str] = set()
 
     def observe(self, call: Call) -> int:
         """Returns about the bytes that remembering it takes."""
@@ -105,6 +108,8 @@ class _PromptDiagnoser:
         host.has_cached |= bool(tokens.cache_read or tokens.written)
         never_caches = not host.has_cached and len(host.missed) >= _MISSES_TO_GIVE_UP
         call.expected_read = 0 if len(host.missed) >= _MISSES_TO_GIVE_UP else expected.tokens
+        if call.session and request.marks and not expected.tokens:
+            self._follow_rerun(request, tokens, shared_depth)
 
         if request.rules.family is not Family.NONE and not never_caches:
             trial = Trial(request, tokens, expected, self._cache, history, shared_depth)
@@ -117,11 +122,23 @@ class _PromptDiagnoser:
         self._conversations[call.account, request.path[-1].id] = sighting
         return sum(node.block.size + _BYTES_PER_PREFIX for node in request.path[shared_depth + 1 :])
 
+    def _follow_rerun(self, request: Request, tokens: Tokens, shared_depth: int) -> None:
+        """A session whose new prompts come warm repeats a run that the log does not show."""
+        call, marked = request.call, request.offsets[request.marks[-1].depth]
+        if request.tokens_at(shared_depth) >= request.rules.minimum or marked < request.rules.minimum:
+            return
+        if call.session in self._reruns:
+            call.expected_read = marked
+        if tokens.cache_read and not tokens.written:
+            self._reruns.add(call.session)
+        elif not tokens.cache_read:
+            self._reruns.discard(call.session)
+
     def _judge(self, trial: Trial) -> Miss | None:
         chance = trial.best_chance()
         miss = trial.miss(chance) if chance else None
-        if chance and chance.change and miss and miss.cause is Cause.VOLATILE_VALUE:
-            self._judge_volatility(miss, chance.change)
+        if miss and chance and chance.change and chance.change.cause is Cause.VOLATILE_VALUE:
+            miss = self._judge_short_span(trial, chance, chance.change, miss)
         if miss and not is_plain(trial.request.call):
             # Server tools add passes to the counts, so only a read of nothing is a sure miss.
             return None if trial.tokens.cache_read else miss
@@ -150,16 +167,25 @@ class _PromptDiagnoser:
             return None
         return miss_of(call, Cause.MODEL_CHANGED, trial.tokens, lost, earlier.call)
 
-    def _judge_volatility(self, miss: Miss, change: Change) -> None:
-        after = change.after
-        spot = self._spots[after.parent.id if after.parent else 0, after.place, (miss.offset or 0) // 128]
+    def _judge_short_span(self, trial: Trial, chance: Chance, change: Change, miss: Miss) -> Miss | None:
+        """A short span that keeps changing is volatile. Until it has, it is a one-time edit."""
+        call, after = trial.request.call, change.after
+        head = change.difference.head if change.difference else 0
+        spot = self._spots[call.model, after.parent.id if after.parent else 0, after.place, head // 128]
         spot.values.update((change.before.block.digest, after.block.digest))
-        if miss.value_kind in SURE_TO_CHANGE or len(spot.values) >= _VALUES_TO_BE_VOLATILE:
+        is_sure = change.difference and change.difference.kind in SURE_TO_CHANGE
+        if is_sure or len(spot.values) >= _VALUES_TO_BE_VOLATILE:
             while spot.doubtful:
-                spot.doubtful.pop().cause = Cause.VOLATILE_VALUE
-        else:
-            miss.cause = _ONE_TIME_EDIT[after.block.level]
-            spot.doubtful.append(miss)
+                earlier_call, earlier_miss = spot.doubtful.pop()
+                earlier_call.miss = earlier_miss
+            return miss
+        spot.doubtful.append((call, miss))
+        sessions = {call.session, chance.earlier.call.session}
+        if len(sessions - {""}) == 2 and not change.resumes:
+            # Another session may simply have a prompt of its own.
+            plain = trial.unchanged_chance()
+            return trial.miss(plain) if plain else None
+        return replace(miss, cause=_ONE_TIME_EDIT[after.block.level]) if miss.cause is change.cause else miss
 
     def _learn_host(self, host: _Host, request: Request) -> None:
         call = request.call

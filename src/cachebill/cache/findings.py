@@ -6,7 +6,7 @@ from functools import cached_property
 
 from cachebill.cache.fixes import Fix, Misses, describe, fixes_for
 from cachebill.cache.model import PromptCache
-from cachebill.cache.repairs import Repair, chained
+from cachebill.cache.repairs import Repair, chained, unchanged
 from cachebill.cache.request import Request, is_modelled, measured
 from cachebill.cache.spans import excerpt
 from cachebill.cache.threads import thread_saving
@@ -78,7 +78,7 @@ class _Traffic:
 
     @cached_property
     def _as_sent(self) -> dict[int, Money]:
-        return _input_costs(self._modelled, self._request, chained([]))
+        return _input_costs(self._modelled, self._request, unchanged)
 
     def groups(self) -> list[Misses]:
         groups: dict[tuple[Cause, str], Misses] = {}

@@ -75,8 +75,8 @@ def describe(misses: Misses) -> str:
     value = {"": "value", "text": "span of text", "uuid": "UUID"}.get(miss.value_kind, miss.value_kind)
     return {
         Cause.COMPACTED: "The conversation was summarised, so its cache was built anew.",
-        Cause.MODEL_CHANGED: f"Conversations moved to another model, such as {earlier.model} to {worst.model}.",
-        Cause.UPSTREAM_CHANGED: f"The router changed upstream, such as {earlier.upstream} to {worst.upstream}.",
+        Cause.MODEL_CHANGED: f"Conversations changed model, such as {earlier.model} to {worst.model}.",
+        Cause.UPSTREAM_CHANGED: f"The upstream changed, such as {earlier.upstream} to {worst.upstream}.",
         Cause.EXPIRED: f"The entry ran out during a pause, typically of {misses.pause}.",
         Cause.EFFORT_CHANGED: f"The effort changed, and the cache of {worst.model} depends on it.",
         Cause.SETTING_CHANGED: f"The cache depends on {miss.at or 'a setting'}, which changed.",
@@ -171,7 +171,7 @@ def _extends(mine: Node, theirs: Node) -> bool:
 def _mark_repeats(misses: Misses, lifetime: Lifetime) -> Repair:
     """Mark each conversation's last block, and each block at which prompts part."""
     changes = misses.changes if misses.miss.offset is not None else []
-    steady = repairs.steady_text(changes) if changes else repairs.chained([])
+    steady = repairs.steady_text(changes) if changes else repairs.unchanged
     turns = {tip.id for mine, theirs in misses.pairs if _extends(mine, theirs) for tip in (mine, theirs)}
     partings = set()
     for call in misses.calls:
@@ -237,8 +237,8 @@ _EXPLICIT_MODE = (
 _ADVICE = {
     Cause.COMPACTED: "Compact less often, and keep a marker on the system prompt so that it survives.",
     Cause.MODEL_CHANGED: "Switch models between conversations, not within one.",
-    Cause.PROVIDER_MISS: "Send a stable cache key; behind a router, pin the upstream. Else show these calls to the host.",
-    Cause.UNKNOWN: "Meter the calls with their full requests (cachebill proxy), or turn on the host's cache diagnostics.",
+    Cause.PROVIDER_MISS: "Send a stable cache key, pin a router's upstream, or show the host these calls.",
+    Cause.UNKNOWN: "Meter full requests (cachebill proxy), or turn on the host's cache diagnostics.",
 }
 _FIXES: dict[Cause, Callable[[Misses], list[Fix]]] = {
     Cause.UPSTREAM_CHANGED: lambda _: [

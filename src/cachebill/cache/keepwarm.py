@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
-from itertools import count
+from itertools import count, islice
 from typing import Generic, TypeVar
 
 from cachebill.core.money import USD, Money
@@ -63,8 +63,10 @@ class KeepWarm(Generic[T]):
         self._waited: dict[Hashable, Counter[int]] = defaultdict(Counter)
         self._returned: dict[Hashable, Counter[int]] = defaultdict(Counter)
 
-    def __len__(self) -> int:
-        return len(self._idle)
+    def limit(self, most: int) -> None:
+        """Stop watching all but the `most` latest entries."""
+        for key in list(islice(self._idle, max(len(self._idle) - most, 0))):
+            del self._idle[key]
 
     def used(self, key: Hashable, now: float) -> Idle[T] | None:
         """A real call wants this entry. Returns how it had been idling."""
@@ -80,13 +82,13 @@ class KeepWarm(Generic[T]):
             self._queue = [entry for entry in self._queue if self._idle.get(entry[2]) is entry[3]]
             heapify(self._queue)
 
-    def due(self, now: float) -> Iterator[tuple[float, Idle[T]]]:
-        """The pings to send by `now`, each with its time."""
+    def due(self, now: float, punctual: bool = True) -> Iterator[tuple[float, Idle[T]]]:
+        """The pings due by `now`, each with its time. Unless `punctual`, they are sent only now."""
         while self._queue and self._queue[0][0] <= now:
             time, _, key, idle = heappop(self._queue)
             if self._idle.get(key) is not idle:
                 continue
-            still_warm = idle.pings == idle.step
+            still_warm = idle.pings == idle.step and (punctual or now < idle.alive_until)
             idle.step += 1
             if still_warm and self._pays(idle) and self._afford(idle.cost, time):
                 idle.pings += 1

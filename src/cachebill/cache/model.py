@@ -1,6 +1,6 @@
 """The one model of a provider's prompt cache, for all three families."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Flag, auto
 from math import inf
 from typing import NamedTuple
@@ -66,11 +66,24 @@ class PromptCache:
         if request.rules.family is Family.AUTOMATIC:
             head = self._longest_head(request, alive, now, seen)
             return Hit(alive - 1, readable(request, request.tokens_at(alive - 1, head)))
-        for depth in sorted(checked_depths(request, Waive.LOOKBACK in waive), reverse=True) if alive else ():
-            if depth < alive:
-                until = self._stretches[request.keys[depth]].entry_until
-                if until >= now and until > -inf:
-                    return Hit(depth, request.offsets[depth])
+        checked = checked_depths(request, Waive.LOOKBACK in waive) if alive else ()
+        return self._first_entry(
+            request, sorted([depth for depth in checked if depth < alive], reverse=True), now
+        )
+
+    def longest_entry(self, request: Request) -> Hit:
+        """What the request would read with a marker in the right place."""
+        now = -inf if request.time is None else request.time
+        depths = reversed(range(self.alive(request.keys, now)))
+        return self._first_entry(
+            request, (depth for depth in depths if request.path[depth].block.markable), now
+        )
+
+    def _first_entry(self, request: Request, depths: Iterable[int], now: float) -> Hit:
+        for depth in depths:
+            until = self._stretches[request.keys[depth]].entry_until
+            if until >= now and until > -inf:
+                return Hit(depth, request.offsets[depth])
         return Hit()
 
     def alive(self, keys: list[int], now: float, seen: float = inf) -> int:

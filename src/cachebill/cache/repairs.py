@@ -189,6 +189,10 @@ def marked(request: Request, depths: Iterable[int], lifetime: Lifetime, drop_lat
     return replace(request, plan=_with_markers(plan, lifetimes))
 
 
+def unchanged(request: Request) -> Request:
+    return request
+
+
 def chained(repairs: Iterable[Repair]) -> Repair:
     steps = list(repairs)
 

@@ -55,6 +55,9 @@ class Request:
         self.keys = [id_ ^ salts[node.block.level] for id_, node in zip(self.ids, path, strict=True)]
         self.marks = marks_of(self.plan, path, self.rules)
 
+    def replan(self, plan: MarkerPlan) -> None:
+        self.plan, self.marks = plan, marks_of(plan, self.path, self.rules)
+
     def settings_up_to(self, level: Level, settings: dict[str, str]) -> list[tuple[str, str]]:
         """Those of `settings` that entries at `level` depend on."""
         breakers = self.rules.breakers

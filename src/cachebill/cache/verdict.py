@@ -34,7 +34,7 @@ class Trial:
     shared_depth: int
 
     def best_chance(self) -> Chance | None:
-        request, plain = self.request, self._unchanged_chance()
+        request, plain = self.request, self.unchanged_chance()
         best = plain
         for earlier in self.history.relatives(request, self.shared_depth):
             if not self._could_have_lasted(earlier):
@@ -65,7 +65,7 @@ class Trial:
             miss.offset, miss.value_kind = change.difference.head, change.difference.kind
         return miss
 
-    def _unchanged_chance(self) -> Chance | None:
+    def unchanged_chance(self) -> Chance | None:
         request, depth = self.request, self.shared_depth
         if request.rules.marked:
             # No earlier request ended on the model's answer, so none could have cached it.

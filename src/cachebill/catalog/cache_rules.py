@@ -39,7 +39,7 @@ class CacheRules(Struct, frozen=True, forbid_unknown_fields=True):
     tool_runs_count_once: bool = False
     long_markers_first: bool = False
     top_level_marker: bool = False
-    accepts_markers: bool = False  # whether we may add some
+    marker_dialects: tuple[str, ...] = ()  # the APIs in which we may add markers
     long_lifetime_dialects: tuple[str, ...] = ()  # none: all
     prewarms: bool = False
 
@@ -56,6 +56,9 @@ class CacheRules(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def marked(self) -> bool:
         return self.family is Family.MARKERS or self.family is Family.MESSAGE_ENDS
+
+    def takes_markers(self, dialect: str) -> bool:
+        return self.marked and dialect in self.marker_dialects
 
     def seconds(self, lifetime: Lifetime) -> int:
         return (self.long_seconds if lifetime is Lifetime.LONG else 0) or self.short_seconds

@@ -12,10 +12,6 @@ from cachebill.wire.prompts import LAYOUTS
 from cachebill.wire.rawjson import find, opened
 
 
-def takes_markers(dialect: str, rules: CacheRules) -> bool:
-    return rules.accepts_markers and rules.family in LAYOUTS[dialect].families
-
-
 def apply_plan(body: dict[str, Any], prompt: Prompt, plan: MarkerPlan, rules: CacheRules) -> None:
     """Replace the markers of `body`, from which `prompt` was split, by `plan`."""
     layout = LAYOUTS[prompt.dialect]
@@ -56,30 +52,17 @@ def add_cache_key(body: dict[str, Any], dialect: str, rules: CacheRules, key: st
     return True
 
 
-class ToolOrder:
-    """Sorts tools, and spells equal definitions as they were first seen.
+def sort_tools(body: dict[str, Any], dialect: str) -> None:
+    """Sort the tools and their keys, so that every process sends the same bytes. They must hold no markers."""
+    section = next(section for section in LAYOUTS[dialect].sections if section.level is Level.TOOLS)
+    if not isinstance(tools := find(body, section.path), list):
+        return
+    for position in range(len(tools)):
+        for key in section.part_keys:
+            if isinstance(declarations := find(opened(tools, position), (key,)), list):
+                _sort(declarations)
+    _sort(tools)
 
-    Sorting a schema's keys would also be stable, but models fill in arguments in schema order.
-    """
 
-    _REMEMBERED = 10_000
-
-    def __init__(self) -> None:
-        self._first_seen: dict[bytes, Raw] = {}
-
-    def apply(self, body: dict[str, Any], dialect: str) -> None:
-        """`body` must hold no markers on its tools."""
-        section = next(section for section in LAYOUTS[dialect].sections if section.level is Level.TOOLS)
-        if not isinstance(tools := find(body, section.path), list):
-            return
-        for position in range(len(tools) if section.part_keys else 0):
-            for key in section.part_keys:
-                if isinstance(declarations := find({"": opened(tools, position)}, ("", key)), list):
-                    self._sort(declarations)
-        self._sort(tools)
-
-    def _sort(self, tools: list[Any]) -> None:
-        if len(self._first_seen) > self._REMEMBERED:
-            self._first_seen.clear()
-        spellings = sorted((sort_keys(text), text) for text in map(json.encode, tools))
-        tools[:] = [self._first_seen.setdefault(meaning, Raw(text)) for meaning, text in spellings]
+def _sort(definitions: list[Any]) -> None:
+    definitions[:] = map(Raw, sorted(sort_keys(json.encode(definition)) for definition in definitions))

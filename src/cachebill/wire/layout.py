@@ -28,7 +28,6 @@ class Layout:
     setting_paths: ClassVar[dict[str, tuple[Path, ...]]] = {}
     server_state: ClassVar[tuple[str, ...]] = ()  # fields that refer to a prefix kept by the server
     marker_keys: ClassVar[tuple[str, ...]] = (CACHE_CONTROL,)
-    families: ClassVar[tuple[Family, ...]] = (Family.MARKERS,)  # whose markers it can write
 
     def text_part(self, text: str) -> dict[str, Any]:
         return {"type": "text", "text": text}

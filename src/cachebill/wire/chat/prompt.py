@@ -29,7 +29,6 @@ class ChatLayout(Layout):
         "cache_key": (("prompt_cache_key",),),
     }
     marker_keys = (CACHE_CONTROL, _BREAKPOINT)
-    families: ClassVar[tuple[Family, ...]] = (Family.MARKERS, Family.MESSAGE_ENDS)
 
     def is_markable(self, section: Section, role: str, kind: str) -> bool:
         return bool(section.part_keys) and kind in ("text", "media", "tool_result")

@@ -29,7 +29,6 @@ class GeminiLayout(Layout):
     }
     server_state = ("cachedContent", "cached_content")
     marker_keys = ()
-    families = ()
 
     def text_part(self, text: str) -> dict[str, Any]:
         return {"text": text}

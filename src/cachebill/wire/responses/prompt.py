@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from cachebill.catalog.cache_rules import Family
 from cachebill.core.prompt import Level
 from cachebill.wire.chat.prompt import ChatLayout
 from cachebill.wire.layout import Section
@@ -16,7 +15,6 @@ class ResponsesLayout(ChatLayout):
         Section("input", ("input",), Level.MESSAGES, ("content", "output")),
     )
     server_state = ("previous_response_id", "previous_interaction_id", "conversation", "prompt")
-    families = (Family.MESSAGE_ENDS,)
 
     def text_part(self, text: str) -> dict[str, Any]:
         return {"type": "input_text", "text": text}

@@ -1,0 +1,65 @@
+"""The edits behind the switches that change what a request says, as opposed to how it is cached."""
+
+from typing import Any
+
+from msgspec import json
+from msgspec.structs import replace
+
+from cachebill.cache.replay import Switches
+from cachebill.catalog.cache_rules import rules_for
+from cachebill.core.call import Call, Exchange
+from cachebill.core.prompt import MarkerPlan, Prompt, PromptTree
+from cachebill.wire.editing import apply_plan, sort_tools
+from cachebill.wire.exchange import read_call
+from cachebill.wire.rawjson import open_object
+
+_MOST_CONVERSATIONS = 50_000
+
+
+class Rewriter:
+    def __init__(self, tree: PromptTree, switches: Switches) -> None:
+        self._tree, self._switches = tree, switches
+        # The openings of the conversations whose tools we have sorted from their first turn on.
+        self.sorted_from_start: dict[int, None] = {}
+
+    def rewrite(self, exchange: Exchange, call: Call, notes: list[str]) -> tuple[Exchange, Call]:
+        """The request with the switches applied, and the call that it makes."""
+        if self._switches.stable_tools:
+            exchange, call = self._with_stable_tools(exchange, call, notes)
+        return exchange, call
+
+    def _with_stable_tools(self, exchange: Exchange, call: Call, notes: list[str]) -> tuple[Exchange, Call]:
+        prompt, rules = call.prompt, rules_for(call.provider, call.model)
+        if prompt is None or prompt.tip.path()[0].block.kind != "tool":
+            return exchange, call
+        body = open_object(exchange.request)
+        if prompt.plan.markers:
+            apply_plan(body, prompt, MarkerPlan((), prompt.plan.automatic, prompt.plan.explicit_only), rules)
+        sort_tools(body, prompt.dialect)
+        edited, stable = self._reread(exchange, body)
+        assert stable.prompt
+        if rules.binds_thinking and not self._may_reorder(stable.prompt):
+            notes.append("tools were left in their order, because signed thinking is bound to it")
+            return exchange, call
+        if prompt.plan.markers:
+            apply_plan(body, stable.prompt, prompt.plan, rules)
+            edited, stable = self._reread(exchange, body)
+        return edited, stable
+
+    def _may_reorder(self, stable: Prompt) -> bool:
+        """Thinking is signed together with the tools as they were sent, so a conversation keeps its first order."""
+        path = stable.tip.path()
+        opening = next((n.parent for n in path if n.block.role == "assistant" and n.parent), stable.tip).id
+        openings = self.sorted_from_start
+        if opening not in openings and any(node.block.kind == "thinking" for node in path):
+            return False
+        openings[opening] = openings.pop(opening, None)
+        if len(openings) > _MOST_CONVERSATIONS:
+            del openings[next(iter(openings))]
+        return True
+
+    def _reread(self, exchange: Exchange, body: dict[str, Any]) -> tuple[Exchange, Call]:
+        edited = replace(exchange, request=json.encode(body))
+        call = read_call(edited, self._tree)
+        assert call
+        return edited, call

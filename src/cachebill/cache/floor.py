@@ -1,0 +1,36 @@
+"""A lower bound for marker-only policies: each block gets its best lifetime in hindsight.
+
+It ignores the limit on markers, the lookback and parallel starts, so no real plan can do better.
+"""
+
+from collections.abc import Iterable
+from math import inf
+
+from cachebill.cache.request import Request
+from cachebill.core.money import Money
+from cachebill.core.prompt import Lifetime
+
+
+def floor_cost(requests: Iterable[Request]) -> Money:
+    # Per block: its last use, and the least it has cost so far if it now is uncached, short or long.
+    blocks: dict[int, tuple[float, Money, float, float]] = {}
+    total = 0
+    for request in requests:
+        rates, rules = request.call.rates, request.rules
+        if rates is None:
+            continue
+        cacheable = request.offsets[-1] if request.total >= rules.minimum else 0
+        total += (request.total - cacheable) * rates.input
+        now, start = request.time or 0.0, 0
+        long_seconds = rules.seconds(Lifetime.LONG)
+        long_rate = rates.cache_write_long if rules.long_seconds else rates.cache_write_short
+        for key, end in zip(request.keys, request.offsets, strict=True) if cacheable else ():
+            tokens, start = end - start, end
+            used, best, short, long = blocks.get(key, (now, 0, inf, inf))
+            pause, read = now - used, tokens * rates.cache_read
+            short = min(
+                best + tokens * rates.cache_write_short, short + read if pause <= rules.short_seconds else inf
+            )
+            long = min(best + tokens * long_rate, long + read if pause <= long_seconds else inf)
+            blocks[key] = (now, int(min(best + tokens * rates.input, short, long)), short, long)
+    return total + sum(best for _, best, _, _ in blocks.values())

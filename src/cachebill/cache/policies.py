@@ -1,0 +1,107 @@
+"""Ways to use a cache. Each bills the requests it is given against a cache of its own."""
+
+from collections.abc import Callable
+from functools import partial
+from math import inf
+
+from cachebill.cache.autopilot import HOLD_SECONDS, Autopilot
+from cachebill.cache.model import PromptCache
+from cachebill.cache.request import Request
+from cachebill.catalog.cache_rules import Family
+from cachebill.core.call import Call
+from cachebill.core.prompt import Level, Lifetime, Marker, MarkerPlan, Prompt
+from cachebill.core.usage import Tokens
+
+
+class Policy:
+    """As sent."""
+
+    def __init__(self) -> None:
+        self.cache = PromptCache()
+
+    def serve(self, request: Request) -> Tokens:
+        """May change the request's plan and time to what it would have sent."""
+        return self.cache.serve(request)
+
+
+class NoCache(Policy):
+    def serve(self, request: Request) -> Tokens:
+        request.replan(MarkerPlan(explicit_only=request.rules.family is Family.MESSAGE_ENDS))
+        return Tokens(request.total)
+
+
+class Recipe(Policy):
+    """Markers in fixed places, as gateways put them."""
+
+    def __init__(self, on_system: bool, on_last: bool, lifetime: Lifetime) -> None:
+        super().__init__()
+        self._on_system, self._on_last, self._lifetime = on_system, on_last, lifetime
+
+    def serve(self, request: Request) -> Tokens:
+        if is_steerable(request):
+            request.replan(self._plan(request))
+        return super().serve(request)
+
+    def _plan(self, request: Request) -> MarkerPlan:
+        rules = request.rules
+        lifetime = self._lifetime if self._lifetime in request.lifetimes else Lifetime.SHORT
+        markable = [node for node in request.path if node.block.markable]
+        places = [node for node in markable if node.block.level is not Level.MESSAGES][-1:] * self._on_system
+        automatic = self._on_last and (rules.top_level_marker or rules.family is Family.MESSAGE_ENDS)
+        places += markable[-1:] * (self._on_last and not automatic)
+        markers = tuple(Marker(depth, lifetime) for depth in sorted({node.depth for node in places}))
+        explicit_only = rules.family is Family.MESSAGE_ENDS and not automatic
+        return MarkerPlan(markers, lifetime if automatic else None, explicit_only)
+
+
+class Piloted(Policy):
+    def __init__(self) -> None:
+        super().__init__()
+        self._autopilot = Autopilot()
+        self._being_written: dict[int, float] = {}  # when each entry becomes readable
+
+    def serve(self, request: Request) -> Tokens:
+        call = request.call
+        if not is_steerable(request) or not call.prompt or not call.rates:
+            return super().serve(request)
+        prompt = Prompt(request.path[-1], request.plan, call.prompt.dialect, request.settings)
+        unanswered = Call(
+            call.id, request.time, call.provider, call.model, None, account=call.account, prompt=prompt
+        )
+        decision = self._autopilot.decide(unanswered, call.rates)
+        request.replan(decision.plan)
+        if request.time is not None:
+            wait = self._being_written.get(decision.reads or 0, -inf) - request.time
+            if 0 < wait <= HOLD_SECONDS:
+                request.time += wait
+                request.answers_at += wait
+            request.sees_until = request.time
+            self._being_written.update(dict.fromkeys(decision.writes, request.answers_at))
+        tokens = super().serve(request)
+        self._autopilot.settle(decision, tokens)
+        return tokens
+
+
+def is_steerable(request: Request) -> bool:
+    """Whether we can place this request's markers."""
+    prompt, rules = request.call.prompt, request.rules
+    return bool(prompt and not prompt.held_by_server and rules.takes_markers(prompt.dialect))
+
+
+def _recipes() -> dict[str, Callable[[], Policy]]:
+    places = {"top-level": (False, True), "system": (True, False), "both": (True, True)}
+    return {
+        name + suffix: partial(Recipe, *where, lifetime)
+        for name, where in places.items()
+        for suffix, lifetime in (("", Lifetime.SHORT), ("-long", Lifetime.LONG))
+    }
+
+
+RECIPES = _recipes()
+POLICIES: dict[str, Callable[[], Policy]] = {
+    "as-sent": Policy,
+    "no-cache": NoCache,
+    **RECIPES,
+    "keep-warm": Policy,
+    "autopilot": Piloted,
+}
