@@ -150,3 +150,15 @@ def test_the_claude_trace_capture_has_prompts_and_timings(corpus):
     calls = read_calls([corpus / "logs/claude-trace"], PromptTree()).calls
     assert (len(calls), sum("haiku" in call.model for call in calls)) == (64, 47)
     assert all(call.prompt and call.usage and call.first_byte_ms for call in calls)
+
+
+def test_a_bare_request_whose_model_was_in_the_url_still_has_a_prompt(home):
+    (call,) = read_calls([write(home / "r", {"contents": [{"parts": [{"text": "Hi"}]}]})], PromptTree()).calls
+    assert (call.provider, call.prompt.tip.block.text) == ("gemini", b"Hi")
+
+
+def test_a_call_whose_request_cannot_be_split_is_still_counted(home):
+    request = REQUEST | {"messages": REQUEST["messages"] * 100_001}
+    reading = read_calls([write(home / "log", exchange(request=request))], PromptTree())
+    assert [(call.tokens.input, call.prompt) for call in reading.calls] == [(1000, None)]
+    assert "only its prompt" in reading.problems.examples[0]

@@ -66,7 +66,7 @@ class Log:
 
         `skim` sees each long record first, and returns True to spare it the decoding.
         """
-        decoder = msgspec.json.Decoder(shape).decode
+        decoder = msgspec.json.Decoder(shape, strict=False).decode
         # `each`, written out: this loop runs for every line of every log.
         for number, text in self._records:
             self.line = number

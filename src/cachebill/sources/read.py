@@ -115,23 +115,30 @@ class _Reader:
 
     def _calls(self, format: Format, log: Log) -> Iterator[Call]:
         for item in format.read(log):
-            if call := item if isinstance(item, Call) else self._interpret(item, format, log):
+            if call := item if isinstance(item, Call) else _interpret(item, self._tree, format, log):
                 call.source, call.file, call.line = format.name, log.name, call.line or log.line
                 yield call
 
-    def _interpret(self, exchange: Exchange, format: Format, log: Log) -> Call | None:
-        from cachebill.wire.exchange import read_call
 
-        try:
-            if call := read_call(exchange, self._tree, self_dated=format.self_dated):
-                call.record = exchange_record(exchange, call.response_id, log.line)
-                call.id = call.id or f"{Path(log.name).name}:{log.line}"
-            elif not exchange.url:
-                log.skip("it has no usage and names no model")
-        except BAD_RECORD as error:
+def _interpret(exchange: Exchange, tree: PromptTree | None, format: Format, log: Log) -> Call | None:
+    from cachebill.wire.exchange import read_call
+
+    try:
+        call = read_call(exchange, tree, self_dated=format.self_dated)
+    except BAD_RECORD as error:
+        if tree is None or not (exchange.response or exchange.stream):
             log.skip(error)
             return None
+        # A request that cannot be split was billed all the same.
+        if call := _interpret(exchange, None, format, log):
+            log.skip(f"only its prompt, as {error}")
         return call
+    if call:
+        call.record = exchange_record(exchange, call.response_id, log.line)
+        call.id = call.id or f"{Path(log.name).name}:{log.line}"
+    elif not exchange.url:
+        log.skip("it has no usage and names no model")
+    return call
 
 
 def _read_file(

@@ -42,8 +42,8 @@ class CallView:
 
     def table(self, calls: Iterable[Call]) -> list[str]:
         counts = ("Fresh input", "Cache read", "Cache write", "All output")
-        header = ["Time", "Id", "Model", *counts, self._currency, "Lost", "Cause"]
-        return table(header, map(self._row, calls), labels=3)
+        header = ["Time", "Id", "Model", "Cause", *counts, self._currency, "Lost"]
+        return table(header, map(self._row, calls), labels=4)
 
     def _row(self, call: Call) -> list[str]:
         tokens = call.tokens
@@ -52,10 +52,10 @@ class CallView:
             self._time(call),
             call.id,
             call.model,
+            call.cause or "",
             *(f"{count:,}" if call.usage else figures.UNKNOWN for count in counts),
             _cost_mark(call) + figures.amount(self._convert(call.cost, call)),
             figures.amount(self._convert(call.miss.lost, call)) if call.miss else "",
-            call.cause or "",
         ]
 
     def in_full(self, call: Call) -> list[str]:

@@ -22,7 +22,6 @@ from cachebill.wire.anthropic.usage import AnthropicUsage, Diagnostics
 
 _NOTICE = "<synthetic>"  # the "model" of local notices and API errors
 _COMPACTIONS = ("compact_boundary", "microcompact_boundary")
-_HOSTS = {"msg_bdrk_": "bedrock", "msg_vrtx_": "vertex"}
 # Older versions show the effort level only in the output of /effort and /model.
 _COMMAND_OUTPUT = re.compile(rb'"<local-command-stdout>Set (effort level|model) to')
 _TIMESTAMP = re.compile(rb'"timestamp": ?"(\d{4}-\d\d-\d\dT[\d:.]+Z)"')
@@ -41,7 +40,7 @@ class _Message(Struct, gc=False):
 
 
 class _Inner(Struct, gc=False):
-    type: str = ""
+    type: str | None = None
     timestamp: datetime | float | None = None
     message: _Message | str | None = None
 
@@ -135,7 +134,7 @@ class _Transcript:
             started = asked
         call_id = message.id or line.request_id or line.uuid or f"{self._log.name}:{self._log.line}"
         model = message.model or ""
-        call = Call(call_id, started, _HOSTS.get(call_id[:9]) or load_maker(model), model, None)
+        call = Call(call_id, started, load_maker(model), model, None)
         # A resumed session begins with a copy of the old one, so naming it by its first call joins the two.
         thread.name = call.thread = thread.name or call_id.replace(SIDE_THREAD, "")
         self._project = call.project = self._project or PureWindowsPath(line.cwd or "").name

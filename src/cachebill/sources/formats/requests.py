@@ -3,11 +3,19 @@
 from collections.abc import Iterator
 from itertools import count
 
-from msgspec import Raw
+from msgspec import Raw, json
 
 from cachebill.core.call import Exchange
 from cachebill.sources.format import Format, Sample
 from cachebill.sources.log import Log
+
+_KEYS = json.Decoder(dict[str, Raw])
+# These APIs name the model in the URL, so a telling key has to stand in for both.
+_MODEL_IN_URL = {
+    "contents": ("gemini", "/:generateContent"),
+    "inferenceConfig": ("bedrock", "/converse"),
+    "anthropic_version": ("anthropic", "/messages"),
+}
 
 
 def _recognises(sample: Sample) -> bool:
@@ -25,7 +33,16 @@ def _recognises(sample: Sample) -> bool:
 
 def _read(log: Log) -> Iterator[Exchange]:
     numbers = count(1)
-    return log.records(Raw, lambda body: Exchange(id=f"{log.name}#{next(numbers)}", request=body))
+
+    def exchange(body: Raw) -> Exchange:
+        keys = _KEYS.decode(body)
+        endpoints = (
+            endpoint for key, endpoint in _MODEL_IN_URL.items() if key in keys and "model" not in keys
+        )
+        provider, path = next(endpoints, ("", ""))
+        return Exchange(id=f"{log.name}#{next(numbers)}", provider=provider, url=path, request=body)
+
+    return log.records(Raw, exchange)
 
 
 FORMAT = Format(
