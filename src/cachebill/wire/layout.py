@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from cachebill.catalog.cache_rules import CacheRules, Family
 from cachebill.core.prompt import Level, Lifetime, MarkerPlan, Node
-from cachebill.wire.rawjson import Path, find, opened
+from cachebill.wire.rawjson import Path, find, opened, put
 
 CACHE_CONTROL = "cache_control"
 
@@ -26,6 +26,7 @@ class Layout:
     name: ClassVar[str]
     sections: ClassVar[tuple[Section, ...]]
     setting_paths: ClassVar[dict[str, tuple[Path, ...]]] = {}
+    budget_paths: ClassVar[tuple[Path, ...]] = ()  # of the thinking budget that came before effort levels
     server_state: ClassVar[tuple[str, ...]] = ()  # fields that refer to a prefix kept by the server
     marker_keys: ClassVar[tuple[str, ...]] = (CACHE_CONTROL,)
 
@@ -50,6 +51,20 @@ class Layout:
 
     def write_marker(self, parts: list[Any], position: int, lifetime: Lifetime, rules: CacheRules) -> None:
         opened(parts, position)[CACHE_CONTROL] = cache_control(lifetime, rules)
+
+    def switch_thinking(self, body: dict[str, Any], effort: str | int) -> None:
+        """Make Claude's `thinking.type` agree with the level or budget that was just set."""
+        path = next((path[:-1] for path in self.budget_paths if path[-2] == "thinking"), None)
+        thinking = find(body, path) if path else None
+        if not path or not isinstance(thinking, dict):
+            return
+        if "budget_tokens" not in thinking:
+            if isinstance(effort, str) and opened(thinking, "type") == "enabled":
+                thinking["type"] = "adaptive"
+        elif effort:
+            thinking["type"] = "enabled"
+        else:
+            put(body, path, {"type": "disabled"})
 
     def text_as_list(self, section: Section, text: str) -> list[Any]:
         return [{"role": "user", "content": text} if section.part_keys else self.text_part(text)]

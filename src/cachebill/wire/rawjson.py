@@ -40,5 +40,13 @@ def put(body: dict[str, Any], path: Path, value: Any) -> None:
     body[path[-1]] = value
 
 
+def drop(body: dict[str, Any], path: Path) -> None:
+    """Remove a field, and the objects that held nothing else."""
+    if isinstance(parent := find(body, path[:-1]), dict) and path[-1] in parent:
+        del parent[path[-1]]
+        if not parent and len(path) > 1:
+            drop(body, path[:-1])
+
+
 def parsed(value: Any) -> Any:
     return json.decode(value if isinstance(value, Raw) else json.encode(value))

@@ -21,4 +21,5 @@ class AnthropicLayout(Layout):
         "output_format": (("output_config", "format"), ("output_format",)),
         "speed": (("speed",),),
     }
+    budget_paths = (("thinking", "budget_tokens"),)
     server_state = ("thread",)

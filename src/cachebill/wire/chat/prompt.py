@@ -28,6 +28,7 @@ class ChatLayout(Layout):
         "verbosity": (("verbosity",), ("text", "verbosity")),
         "cache_key": (("prompt_cache_key",),),
     }
+    budget_paths: ClassVar[tuple[Path, ...]] = (("reasoning", "max_tokens"), ("thinking", "budget_tokens"))
     marker_keys = (CACHE_CONTROL, _BREAKPOINT)
 
     def is_markable(self, section: Section, role: str, kind: str) -> bool:

@@ -21,6 +21,7 @@ class ConverseLayout(Layout):
         "tool_choice": (("toolConfig", "toolChoice"),),
         "output_format": (("outputConfig", "textFormat"),),
     }
+    budget_paths = (("additionalModelRequestFields", "thinking", "budget_tokens"),)
     marker_keys = ("cachePoint",)
 
     def text_part(self, text: str) -> dict[str, Any]:

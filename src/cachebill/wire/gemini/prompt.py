@@ -1,10 +1,17 @@
 """The prompt of a Gemini generateContent request, in either of its spellings. It takes no markers."""
 
+from itertools import product
 from typing import Any, ClassVar
 
 from cachebill.core.prompt import Level
 from cachebill.wire.layout import Layout, Section
 from cachebill.wire.rawjson import Path
+
+
+def _thinking_paths(*names: str) -> tuple[Path, ...]:
+    return tuple(
+        product(("generationConfig", "generation_config"), ("thinkingConfig", "thinking_config"), names)
+    )
 
 
 class GeminiLayout(Layout):
@@ -15,17 +22,10 @@ class GeminiLayout(Layout):
         Section("system_instruction", ("system_instruction", "parts"), Level.SYSTEM),
         Section("contents", ("contents",), Level.MESSAGES, ("parts",)),
     )
+    budget_paths = _thinking_paths("thinkingBudget", "thinking_budget")
     setting_paths: ClassVar[dict[str, tuple[Path, ...]]] = {
-        "effort": (
-            ("generationConfig", "thinkingConfig", "thinkingLevel"),
-            ("generationConfig", "thinkingConfig", "thinking_level"),
-            ("generation_config", "thinking_config", "thinking_level"),
-        ),
-        "thinking": (
-            ("generationConfig", "thinkingConfig", "thinkingBudget"),
-            ("generationConfig", "thinkingConfig", "thinking_budget"),
-            ("generation_config", "thinking_config", "thinking_budget"),
-        ),
+        "effort": _thinking_paths("thinkingLevel", "thinking_level"),
+        "thinking": budget_paths,
     }
     server_state = ("cachedContent", "cached_content")
     marker_keys = ()

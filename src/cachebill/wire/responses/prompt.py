@@ -1,10 +1,11 @@
 """The prompt of an OpenAI Responses request."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from cachebill.core.prompt import Level
 from cachebill.wire.chat.prompt import ChatLayout
 from cachebill.wire.layout import Section
+from cachebill.wire.rawjson import Path
 
 
 class ResponsesLayout(ChatLayout):
@@ -14,6 +15,9 @@ class ResponsesLayout(ChatLayout):
         Section("instructions", ("instructions",), Level.SYSTEM),
         Section("input", ("input",), Level.MESSAGES, ("content", "output")),
     )
+    setting_paths: ClassVar[dict[str, tuple[Path, ...]]] = ChatLayout.setting_paths | {
+        "effort": (("reasoning", "effort"), ("generation_config", "thinking_level")),  # Gemini's Interactions
+    }
     server_state = ("previous_response_id", "previous_interaction_id", "conversation", "prompt")
 
     def text_part(self, text: str) -> dict[str, Any]:
