@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from cachebill.app.alerts import find_alerts
-from cachebill.app.report import Breakdown, Sums
+from cachebill.app.report import CAVEAT_KEYS, Breakdown, Sums
 from cachebill.app.selection import make_selection
 from cachebill.app.traffic import open_traffic
 from cachebill.billing.currency import Converter
@@ -71,7 +71,7 @@ def audit(
 
 def make_audit(traffic: Traffic, selection: Selection, currency: str = "USD") -> Audit:
     converter = Converter(currency)
-    breakdown = Breakdown(traffic, selection, ("day", "effort"), converter)
+    breakdown = Breakdown(traffic, selection, ("day", "effort", *CAVEAT_KEYS), converter)
     calls = list(traffic.calls(selection))
     reviewed = review(calls)
     alerts = find_alerts(traffic, selection)
@@ -80,10 +80,7 @@ def make_audit(traffic: Traffic, selection: Selection, currency: str = "USD") ->
         currency,
         breakdown.total.shown,
         [_converted(finding, misses, converter) for finding in reviewed.findings],
-        [
-            structs.replace(alert, per_day=alert.per_day and converter.convert(alert.per_day, alert.since))
-            for alert in alerts
-        ],
+        converted_alerts(alerts, converter),
         _spread(reviewed.saving, misses, converter),
     )
     return Audit(
@@ -97,6 +94,13 @@ def make_audit(traffic: Traffic, selection: Selection, currency: str = "USD") ->
         notes=[*breakdown.caveats(), *converter.notes],
         shown=shown,
     )
+
+
+def converted_alerts(alerts: list[Alert], converter: Converter) -> list[Alert]:
+    return [
+        structs.replace(alert, per_day=alert.per_day and converter.convert(alert.per_day, alert.since))
+        for alert in alerts
+    ]
 
 
 def _converted(finding: Finding, misses: list[Call], converter: Converter) -> Finding:

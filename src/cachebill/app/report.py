@@ -17,6 +17,7 @@ _MONEY_FIELDS = [
     if name.endswith(("cost", "saving")) or name in ("lost", "billed", "listed")
 ]
 _NAMED_MODELS = 3
+CAVEAT_KEYS = ("model", "source")
 
 
 class Sums(Struct):
@@ -31,7 +32,7 @@ class Breakdown:
         self, traffic: Traffic, selection: Selection, by: Iterable[str], converter: Converter
     ) -> None:
         needs_rates = converter.currency != "USD"
-        self._keys = list(dict.fromkeys([*by, "model", "source", *[RATE_DAY] * needs_rates]))
+        self._keys = list(dict.fromkeys([*by, *[RATE_DAY] * needs_rates]))
         self._cells = {
             group: Sums(total, _converted(total, group[-1], converter) if needs_rates else total)
             for group, total in traffic.totals(selection, self._keys).items()
@@ -53,7 +54,7 @@ class Breakdown:
         return {group: rows[group] for group in sorted(rows, key=order)}
 
     def caveats(self) -> list[str]:
-        """What a reader must know to trust the total."""
+        """What a reader must know to trust the total. It needs the `CAVEAT_KEYS`."""
         total, notes = self.total.usd, []
         agents = {format.name for format in all_formats() if format.usual_places}
         if any(source in agents for (source,) in self.by("source")):
@@ -109,6 +110,6 @@ class Report(Struct):
 
 def make_report(traffic: Traffic, selection: Selection, by: Sequence[str], currency: str = "USD") -> Report:
     converter = Converter(currency)
-    breakdown = Breakdown(traffic, selection, by, converter)
+    breakdown = Breakdown(traffic, selection, (*by, *CAVEAT_KEYS), converter)
     notes = [*breakdown.caveats(), *converter.notes]
     return Report(by, breakdown.by(*by), breakdown.total, currency, notes)

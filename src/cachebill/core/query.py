@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from cachebill.core.call import Call
 from cachebill.core.money import Money, to_usd
-from cachebill.core.usage import NO_TOKENS, Tokens
+from cachebill.core.usage import NO_TOKENS, TOKEN_KINDS, Tokens
 
 # Group keys cut in the selection's zone, with the `strftime` format of their values.
 PERIODS = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
@@ -90,6 +90,13 @@ class Total(Struct, gc=False):
     @property
     def weighted_input_tokens(self) -> Decimal:
         return self.tokens.weighted_input
+
+    @property
+    def cost_by_kind(self) -> dict[str, Money]:
+        """By kind of token. `other` is tool fees and mark-ups, unless they are mere rounding."""
+        costs = {kind: getattr(self, f"{kind}_cost") for kind in TOKEN_KINDS}
+        rest = self.cost - sum(costs.values())
+        return costs | {"other": rest if abs(rest) * 10_000 > self.cost else 0}
 
     @property
     def cache_saving(self) -> Money:

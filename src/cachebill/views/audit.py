@@ -67,15 +67,14 @@ def audit_lines(audit: Audit, in_full: bool = False) -> list[str]:
 
 
 def _kind_table(total: Total, currency: str) -> list[str]:
-    costs = [getattr(total, f"{kind}_cost") for kind in TOKEN_KINDS]
+    *costs, rest = total.cost_by_kind.values()
     is_split = any(costs) or total.cost_usd == 0
     rows = [
         [label, figures.count(tokens), figures.amount(cost if is_split else None)]
         for (kind, label), cost in zip(figures.TOKEN_LABELS.items(), costs, strict=True)
         if (tokens := getattr(total.tokens, kind))
     ]
-    # Tool fees and mark-ups, unless they are mere rounding.
-    if abs(rest := total.cost - sum(costs)) * 10_000 > total.cost:
+    if rest:
         rows.append(["fees and other", "", figures.amount(rest)])
     return table(["Kind", "Tokens", currency], rows)
 

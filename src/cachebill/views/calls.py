@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import tzinfo
+from typing import TextIO
 
 from cachebill.billing.currency import Converter
 from cachebill.cache.explain import explain
@@ -35,10 +36,10 @@ class CallView:
             "blocks": [asdict(stretch) for stretch in explain(call)],
         }
 
-    def write_csv(self, calls: Iterable[Call], tag_keys: list[str]) -> None:
+    def write_csv(self, calls: Iterable[Call], tag_keys: list[str], file: TextIO | None = None) -> None:
         blank = Call("", None, "", "", None)
         columns = [*flat(self.record(blank)), *(f"tag:{key}" for key in tag_keys)]
-        write_csv(columns, (flat(self.record(call)) for call in calls))
+        write_csv(columns, (flat(self.record(call)) for call in calls), file)
 
     def table(self, calls: Iterable[Call]) -> list[str]:
         counts = ("Fresh input", "Cache read", "Cache write", "All output")
@@ -49,26 +50,26 @@ class CallView:
         tokens = call.tokens
         counts = (tokens.input, tokens.cache_read, tokens.written, tokens.output + tokens.reasoning)
         return [
-            self._time(call),
+            self.time(call),
             call.id,
             call.model,
             call.cause or "",
             *(f"{count:,}" if call.usage else figures.UNKNOWN for count in counts),
-            _cost_mark(call) + figures.amount(self._convert(call.cost, call)),
+            cost_mark(call) + figures.amount(self._convert(call.cost, call)),
             figures.amount(self._convert(call.miss.lost, call)) if call.miss else "",
         ]
 
     def in_full(self, call: Call) -> list[str]:
         facts = {
-            "Time": self._time(call),
+            "Time": self.time(call),
             "Model": f"{call.model} at {call.provider}{call.upstream and f', served by {call.upstream}'}",
             "Effort": call.effort,
             "Status": "" if call.status == 200 else str(call.status),
             "Session": call.session,
             "Tags": ", ".join(f"{key}={value}" for key, value in call.tags.items()),
             "Read from": call.file and f"{call.file}:{call.line}",
-            "Computed": _cost_mark(call) + self._money(call.computed, call),
-            "Reported": "" if call.reported is None else self._money(call.reported, call),
+            "Computed": cost_mark(call) + self.money(call.computed, call),
+            "Reported": "" if call.reported is None else self.money(call.reported, call),
             "Expected read": "" if call.expected_read is None else f"{call.expected_read:,} tokens",
             "Miss": self._miss(call),
         }
@@ -102,20 +103,20 @@ class CallView:
             return "none"
         pause = "" if miss.pause is None else f", {miss.pause:,.0f} s earlier"
         earlier = miss.earlier_id and f"; sent before in {miss.earlier_id}{pause}"
-        lost = f"{miss.tokens:,} tokens, lost {self._money(miss.lost, call)}"
+        lost = f"{miss.tokens:,} tokens, lost {self.money(miss.lost, call)}"
         return f"{miss.cause}{place(miss.at, miss.offset, miss.value_kind)}: {lost}{earlier}"
 
-    def _time(self, call: Call) -> str:
+    def time(self, call: Call) -> str:
         return f"{call.time.astimezone(self._zone):%Y-%m-%d %H:%M:%S}" if call.time else figures.UNKNOWN
 
-    def _money(self, money: Money | None, call: Call) -> str:
+    def money(self, money: Money | None, call: Call) -> str:
         return figures.money(self._convert(money, call), self._currency)
 
     def _convert(self, money: Money | None, call: Call) -> Money | None:
         return money and self._converter.convert(money, rate_day(call))
 
 
-def _cost_mark(call: Call) -> str:
+def cost_mark(call: Call) -> str:
     if call.reported is not None or call.computed is None:
         return ""
     return "~" if call.estimated else "≥" if call.usage and call.usage.lower_bound else ""
