@@ -110,6 +110,11 @@ class Report(Struct):
 
 def make_report(traffic: Traffic, selection: Selection, by: Sequence[str], currency: str = "USD") -> Report:
     converter = Converter(currency)
-    breakdown = Breakdown(traffic, selection, (*by, *CAVEAT_KEYS), converter)
-    notes = [*breakdown.caveats(), *converter.notes]
+    breakdown = whole = Breakdown(
+        traffic, selection, (*[key for key in by if key in PERIODS], *CAVEAT_KEYS), converter
+    )
+    if not {*by} <= {*PERIODS, *CAVEAT_KEYS}:
+        # A ledger has each tag summed up by itself, but not beside model and source.
+        breakdown = Breakdown(traffic, selection, by, converter)
+    notes = [*whole.caveats(), *converter.notes]
     return Report(by, breakdown.by(*by), breakdown.total, currency, notes)
