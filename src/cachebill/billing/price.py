@@ -13,6 +13,9 @@ from cachebill.core.errors import InputError
 from cachebill.core.money import Money, Stated, from_usd
 from cachebill.core.usage import NO_TOKENS, Rates, Tokens, Usage
 
+_PRICED_LIKE_TEXT = {"input_image", "input_video", "cache_read_image", "cache_read_video"}
+_WHOLE_BILLS = {"audio_second", "page", "rerank"}
+
 
 def price(call: Call) -> None:
     """Set `rates`, `computed`, `reported` and `estimated`. What is not known stays None."""
@@ -26,13 +29,15 @@ def price(call: Call) -> None:
         when = time.time()
     if usage.stated:
         call.reported = _in_dollars(usage.stated, when)
+    if (usage.stated or call.status >= 400) and usage.tokens == NO_TOKENS and not usage.extras:
+        # Providers do not charge for a failed call. Otherwise, the counts are missing.
+        call.computed = 0 if call.status >= 400 else None
+        return
     if usage.passes:
         _price_passes(call, usage, when)
     else:
         _price_run(call, usage, call.model, usage.tokens, when, usage.extras)
-    if call.status >= 400 and usage.tokens == NO_TOKENS:
-        call.computed, call.estimated = 0, False  # providers do not charge for a failed call
-    elif undated and call.computed is not None:
+    if undated and call.computed is not None:
         call.estimated = True
 
 
@@ -48,7 +53,7 @@ def rates_for(
     """The rates of a call that starts at `when` (Unix seconds; None for now)."""
     tariff = load_tariff(provider, model, tier, region, upstream)
     quote = tariff.quote(time.time() if when is None else when, prompt_tokens)
-    return quote.rates if quote else None
+    return quote.rates if quote and "input" in quote.units else None
 
 
 @lru_cache(maxsize=4096)
@@ -69,12 +74,19 @@ def _price_run(
     cost = quote.rates.cost(tokens) + quote.request_fee
     estimated = quote.estimated
     for kind in quote.guessed:
-        estimated = estimated or getattr(tokens, kind) > 0
+        if getattr(tokens, kind):
+            # A cache rate has a stand-in. Input and output have none, unless the model is billed by time.
+            if not kind.startswith("cache") and not (
+                extras and extras.keys() & _WHOLE_BILLS & quote.units.keys()
+            ):
+                return False
+            estimated = True
     if extras:
         cost += _extras_cost(extras, quote)
-        estimated = estimated or any(unit not in quote.units and unit not in SHARES for unit in extras)
-    if estimated and not cost and "input" in quote.guessed:
-        return False  # listed by units that this answer does not count
+        if lacking := extras.keys() - quote.units.keys() - _PRICED_LIKE_TEXT:
+            if tokens == NO_TOKENS and lacking == extras.keys():
+                return False
+            estimated = True
     call.rates = quote.rates
     call.computed = (call.computed or 0) + cost
     call.estimated |= estimated
@@ -98,7 +110,7 @@ def _extras_cost(extras: dict[str, int], quote: Quote) -> Money:
         if unit in quote.units:
             # A share is already paid for at the rate of its kind.
             paid: Money = getattr(quote.rates, SHARES[unit]) if unit in SHARES else 0
-            cost += min(count, quote.most.get(unit, count)) * (quote.units[unit] - paid)
+            cost += min(count, quote.most_per_call.get(unit, count)) * (quote.units[unit] - paid)
     return cost
 
 

@@ -1,16 +1,17 @@
 """Work out the rates of one model at one moment, from the catalog's rows and rules."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 from fractions import Fraction
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cachebill.catalog.exchange_rates import load_exchange_rate
-from cachebill.catalog.hosts import matches
-from cachebill.catalog.price_rows import FEES, PER, Price, Rule, per_unit
-from cachebill.catalog.prices import discounts_for, find_listing, own_rows, rules_for
+from cachebill.catalog.price_rows import FEES, PER, Price, per_unit
+from cachebill.catalog.price_rules import PriceRules, load_price_rule_rows, price_rules_for
+from cachebill.catalog.prices import discounts_for, find_listing, own_rows
 from cachebill.core.money import Money
 from cachebill.core.usage import TOKEN_KINDS, Rates
 
@@ -25,32 +26,31 @@ class Quote(Struct, frozen=True, gc=False):
     units: dict[str, Money]  # every rate that is really known, fees included
     guessed: tuple[str, ...]  # token kinds that have only a stand-in rate
     request_fee: Money
-    most: dict[str, int]  # units charged at most so often per call
+    most_per_call: dict[str, int]
     estimated: bool
+    row: Price  # the one that most of it comes from
 
 
 class Tariff:
     """The quotes of one model in one tier and region. Each is worked out once."""
 
     def __init__(self, provider: str, model: str, tier: str, region: str, upstream: str) -> None:
-        self._tier, self._region = tier, region
+        self._provider, self._model, self._tier, self._region = provider, model, tier, region
         self._listing = find_listing(provider, model, upstream)
         self._own = own_rows(provider, model, upstream)
-        self._rules = rules_for(provider, model)
         self._discounts = discounts_for(provider, model)
         rows = self._listing.rows + self._own
-        days = (
-            {row.since for row in rows} | {r.since for r in self._rules} | {d.since for d in self._discounts}
-        )
+        days = {row.since for row in rows} | {row.origin.since for row in load_price_rule_rows()}
+        days.update(each.since for each in self._discounts)
         days.update(each.until + timedelta(days=1) for each in self._discounts if each.until < date.max)
         self._changes = sorted(_midnight(day).timestamp() for day in days)
-        self._cliffs = sorted({row.above for row in rows} - {0})
+        self.cliffs = sorted({row.above for row in rows} - {0})
         self._fluctuates = any(row.hours or row.weekdays or row.currency != "USD" for row in rows)
         self._quotes: dict[tuple[float, int], Quote | None] = {}
 
     def quote(self, when: float, prompt_tokens: int) -> Quote | None:
         period = when // _SLOT_SECONDS if self._fluctuates else bisect_right(self._changes, when)
-        key = (period, bisect_left(self._cliffs, prompt_tokens))
+        key = (period, bisect_left(self.cliffs, prompt_tokens))
         try:
             return self._quotes[key]
         except KeyError:
@@ -59,76 +59,86 @@ class Tariff:
 
     def _work_out(self, moment: datetime, prompt: int) -> Quote | None:
         day = moment.date()
-        rules = [rule for rule in self._rules if rule.since <= day]
-        listed = self._listed("", moment, prompt)
-        own = self._own_sheet("", moment, prompt)
-        sheet = _sheet(listed, day) if listed else {}
-        if not (sheet or own):
+        rules = price_rules_for(self._provider, self._model, day)
+        case = _Case(moment, prompt, rules.is_off_peak(day))
+        listed = case.last_of(self._listing.rows)
+        own_rows = case.all_of(self._own)
+        if not (row := own_rows[-1] if own_rows else listed):
             return None
-        # The user's own rate for short prompts keeps the catalog's step at a cliff.
-        if own and prompt and listed and listed.above and not any(row.above for row in self._own):
-            own = _scaled(own, sheet, _sheet(self._listed("", moment, 0) or listed, day))
+        sheet, own = _sheet([listed] if listed else [], day), _sheet(own_rows, day)
+        # The user's rates for short prompts keep the catalog's step at a cliff.
+        if listed and listed.above and not any(each.above for each in self._own):
+            own = _scaled(
+                own, sheet, _sheet([replace(case, prompt=0).last_of(self._listing.rows) or listed], day)
+            )
         exact = "input" in own or (self._listing.exact and listed is not None and listed.since <= day)
         sheet = _completed(sheet | own, rules)
         if self._tier:
-            sheet, known = self._in_tier(sheet, moment, prompt, rules)
+            sheet, known = self._in_tier(sheet, case, rules)
             exact &= known
-        for rule in rules:
-            if rule.region and self._region and matches(self._region, [rule.region]):
-                sheet, exact = _times(sheet, Fraction(rule.factor)), exact and rule.verified
-                break
+        sheet = _times(sheet, rules.region_factor(self._region))
         percent = next((d.percent for d in reversed(self._discounts) if d.since <= day <= d.until), 0)
         units = {unit: round(rate * (100 - Fraction(percent)) / 100) for unit, rate in sheet.items()}
-        return _quote(units, rules, estimated=not exact)
+        return _quote(units, rules, not exact, row)
 
-    def _in_tier(self, sheet: Sheet, moment: datetime, prompt: int, rules: list[Rule]) -> tuple[Sheet, bool]:
+    def _in_tier(self, sheet: Sheet, case: "_Case", rules: PriceRules) -> tuple[Sheet, bool]:
         """A listed tier applies as its ratio to the standard rates, so it carries over to overrides."""
-        own = self._own_sheet(self._tier, moment, prompt)
-        rule = next((rule for rule in rules if rule.tier == self._tier), None)
-        row = self._listed(self._tier, moment, prompt)
-        if row and (row.since <= moment.date() or not rule):
+        day = case.moment.date()
+        own = _sheet(case.all_of(self._own, self._tier), day)
+        factor = rules.tiers.get(self._tier)
+        row = case.last_of(self._listing.rows, self._tier)
+        if row and (row.since <= day or factor is None):
             # Lists date a tier by the day it was first checked, not by the day it began.
-            then = max(moment, _midnight(row.since))
-            standard = _sheet(self._listed("", then, prompt) or row, then.date())
-            return _scaled(sheet, _sheet(row, then.date()), standard) | own, True
-        if rule:
-            return _times(sheet, Fraction(rule.factor)) | own, rule.verified or bool(own)
-        return sheet | own, bool(own)
+            then = replace(case, moment=max(case.moment, _midnight(row.since)))
+            standard = then.last_of([each for each in self._listing.rows if each.source == row.source])
+            return _scaled(sheet, _sheet([row], day), _sheet([standard or row], day)) | own, True
+        if factor is None:
+            return sheet | own, bool(own)
+        return _times(sheet, factor) | own, self._tier not in rules.unverified or bool(own)
 
-    def _listed(self, tier: str, moment: datetime, prompt: int) -> Price | None:
+
+class _Case(Struct, frozen=True):
+    """What decides whether a row applies."""
+
+    moment: datetime
+    prompt: int
+    off_peak: bool
+
+    def all_of(self, rows: list[Price], tier: str = "") -> list[Price]:
+        return [row for row in rows if row.tier == tier and self._meets(row)]
+
+    def last_of(self, rows: list[Price], tier: str = "") -> Price | None:
         """The row in force, else the earliest that is known."""
-        rows = [row for row in self._listing.rows if row.tier == tier]
-        moment = max(moment, _midnight(rows[0].since)) if rows else moment
-        return next((row for row in reversed(rows) if self._applies(row, moment, prompt)), None)
+        first = min((row.since for row in rows if row.tier == tier), default=date.min)
+        found = replace(self, moment=max(self.moment, _midnight(first))).all_of(rows, tier)
+        return found[-1] if found else None
 
-    def _own_sheet(self, tier: str, moment: datetime, prompt: int) -> Sheet:
-        rows = (row for row in self._own if row.tier == tier and self._applies(row, moment, prompt))
-        return {unit: rate for row in rows for unit, rate in _sheet(row, moment.date()).items()}
-
-    def _applies(self, row: Price, moment: datetime, prompt: int) -> bool:
-        day = moment.date()
-        if row.since > day or 0 < row.above >= prompt or (row.weekdays and day.weekday() not in row.weekdays):
+    def _meets(self, row: Price) -> bool:
+        day = self.moment.date()
+        if row.since > day or 0 < row.above >= self.prompt:
+            return False
+        if row.weekdays and day.weekday() not in row.weekdays:
             return False
         if not row.hours:
             return True
-        for rule in self._rules:
-            if rule.since <= day and (day.weekday() in rule.off_peak_weekdays or day in rule.off_peak_days):
-                return False
-        (start, end), now = row.hours, moment.hour * 100 + moment.minute
-        return start <= now < end if start < end else not end <= now < start
+        (start, end), now = row.hours, self.moment.hour * 100 + self.moment.minute
+        return not self.off_peak and (start <= now < end if start < end else not end <= now < start)
 
 
 def _midnight(day: date) -> datetime:
     return datetime.combine(day, time(), UTC)
 
 
-def _sheet(row: Price, day: date) -> Sheet:
-    per_usd = load_exchange_rate(row.currency, day).per_usd
-    return {unit: rate / per_usd for unit, rate in row.rates.items()}
+def _sheet(rows: list[Price], day: date) -> Sheet:
+    return {
+        unit: rate / load_exchange_rate(row.currency, day).per_usd
+        for row in rows
+        for unit, rate in row.rates.items()
+    }
 
 
-def _times(sheet: Sheet, factor: Fraction) -> Sheet:
-    return {unit: rate if unit in FEES else rate * factor for unit, rate in sheet.items()}
+def _times(sheet: Sheet, factor: Decimal) -> Sheet:
+    return {unit: rate if unit in FEES else rate * Fraction(factor) for unit, rate in sheet.items()}
 
 
 def _scaled(sheet: Sheet, new: Sheet, old: Sheet) -> Sheet:
@@ -142,15 +152,16 @@ def _scaled(sheet: Sheet, new: Sheet, old: Sheet) -> Sheet:
     return {unit: rate * ratio(unit) for unit, rate in sheet.items()}
 
 
-def _completed(sheet: Sheet, rules: Iterable[Rule]) -> Sheet:
-    for rule in rules:
-        fees = {unit: Fraction(per_unit(fee, PER[unit])) for unit, fee in rule.fees.items()}
-        multiples = rule.times_input if "input" in sheet else {}
-        sheet = fees | {unit: sheet["input"] * Fraction(times) for unit, times in multiples.items()} | sheet
-    return sheet
+def _completed(sheet: Sheet, rules: PriceRules) -> Sheet:
+    defaults = {unit: Fraction(per_unit(fee, PER[unit])) for unit, fee in rules.fees.items()}
+    if rules.one_write_price and "cache_write_short" in sheet:
+        defaults["cache_write_long"] = sheet["cache_write_short"]
+    elif rules.long_write_times_input and "input" in sheet:
+        defaults["cache_write_long"] = sheet["input"] * Fraction(rules.long_write_times_input)
+    return defaults | sheet
 
 
-def _quote(units: dict[str, Money], rules: Iterable[Rule], estimated: bool) -> Quote:
+def _quote(units: dict[str, Money], rules: PriceRules, estimated: bool, row: Price) -> Quote:
     if "output" in units:
         units.setdefault("reasoning", units["output"])
     fresh = units.get("input", 0)
@@ -164,5 +175,4 @@ def _quote(units: dict[str, Money], rules: Iterable[Rule], estimated: bool) -> Q
         units.get("reasoning", 0),
     )
     guessed = tuple(kind for kind in TOKEN_KINDS if kind not in units)
-    most = {unit: limit for rule in rules for unit, limit in rule.most.items()}
-    return Quote(rates, units, guessed, units.get("request", 0), most, estimated)
+    return Quote(rates, units, guessed, units.get("request", 0), rules.most_per_call, estimated, row)

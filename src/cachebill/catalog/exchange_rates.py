@@ -46,7 +46,7 @@ def load_exchange_rate(currency: str, day: date) -> ExchangeRate:
         return ExchangeRate(Fraction(fixed))
     days = load_fixing_days(currency)
     fixing = days[max(0, bisect_right(days, day.isoformat()) - 1)]
-    per_euro = _fixing(fixing)
+    per_euro = fixing_of(fixing)
     return ExchangeRate(Fraction(per_euro[currency]) / Fraction(per_euro["USD"]), date.fromisoformat(fixing))
 
 
@@ -68,7 +68,8 @@ def load_fixing_days(currency: str) -> list[str]:
     return sorted(days)
 
 
-def _fixing(day: str) -> dict[str, str | Decimal]:
+def fixing_of(day: str) -> dict[str, str | Decimal]:
+    """Units per euro on an ISO day, as far as known; else `N/A` or no entry."""
     header, lines = _history()
     shipped = dict(zip(header, next(csv.reader([lines.get(day, "")]), []), strict=False))
     return {**shipped, **load_fetched().exchange_rates.get(day, {}), "EUR": "1"}

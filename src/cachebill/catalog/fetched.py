@@ -1,5 +1,6 @@
 """What `cachebill prices update` has brought in. It is history, so it lives with the user's data."""
 
+from datetime import date
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from cachebill.core.errors import SettingsError
 
 class Fetched(Struct):
     prices: dict[str, Raw] = {}  # by provider; decoded when needed
+    checked: dict[str, date] = {}  # the day of each source's newest list
     exchange_rates: dict[str, dict[str, Decimal]] = {}  # per euro, by ISO day and currency
 
     def prices_of(self, provider: str) -> list[Price]:

@@ -35,7 +35,10 @@ class Host(Struct, frozen=True, forbid_unknown_fields=True):
     names: tuple[str, ...] = ()  # host names besides that of `base_url`, with wildcards
     aliases: tuple[str, ...] = ()  # what other tools' logs call it
     url_pattern: str = ""  # its groups `region` and `upstream` are read from the URL
-    model_in_url: bool = False  # the URL's model is the one billed, whatever the answer says
+    region: str = ""  # where the URL cannot tell, as on Azure
+    id_prefix: str = ""  # tells its answers where there is no URL
+    priced_as_requested: bool = False  # the requested name picks the region or upstream; answers drop that
+    unsplit_writes: bool = False  # it bills long cache writes as such, yet reports only the sum
     router: bool = False
     upstream_header: str = ""
     model_header: str = ""
@@ -84,7 +87,8 @@ def host_for(url: str) -> Host:
     """The host of a URL. One that the catalog lacks has its host name as id."""
     name, port = _address(url)
     for host in load_hosts().values():
-        patterns = (*host.names, _address(host.base_url)[0]) if host.base_url else host.names
+        own = urlsplit(host.base_url).netloc
+        patterns = (*host.names, own) if own else host.names
         if matches(name, patterns) or matches(f"{name}:{port}", patterns):
             return host
     return Host(name or UNKNOWN_HOST)

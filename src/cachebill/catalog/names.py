@@ -10,18 +10,18 @@ _SNAPSHOT = re.compile(
 _COMPACT_DATE = re.compile(r"-(20\d\d)(\d\d)(\d\d)$")
 _PROFILE = re.compile(r"^(?:global|us|eu|apac|au|jp|ca|in|us-gov)\.")
 # Parts that may change the price, and are dropped only for names listed as a family (`name*`).
-_RELEASE = re.compile(
-    r"(?:-(?:latest|preview|exp|beta|customtools|\d{3,4}|(?:\d\d-)?\d\d-\d\d(?:\d\d)?)|(?<=.{8}):.*)$"
-)
-_VENDOR_PREFIX = re.compile(r"^.*/|^(?:[a-z-]+\.)+(?=[a-z]{3})")
+_RELEASE = re.compile(r"-(?:latest|preview|exp|beta|customtools|\d{3,4}|\d\d-\d\d(?:\d\d)?)$")
+_VENDOR_PREFIX = re.compile(r"^(?:.*/)?(?:[a-z-]+\.(?=[a-z]{3}))*")
 _LONGEST_NAME = 300
 
 
 def spellings(model: str) -> list[str]:
     """Names to look the model up under, closest first."""
     name = model[:_LONGEST_NAME].strip().lower().removeprefix("models/")
+    if name.startswith("ft:"):  # a fine-tune is priced by its base model, not by its owner
+        name = ":".join(name.split(":")[:2])
     found = []
-    for stem in dict.fromkeys((name, _PROFILE.sub("", name))):
+    for stem in dict.fromkeys((name, _PROFILE.sub("", name), without_vendor(name))):
         while True:
             found += [stem, _COMPACT_DATE.sub(r"-\1-\2-\3", stem), f"{stem}*"]
             if stem == (stem := _SNAPSHOT.sub("", stem)):

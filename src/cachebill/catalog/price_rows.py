@@ -5,11 +5,14 @@ from datetime import date
 from decimal import Decimal
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, convert
+from msgspec import Meta, Struct, convert, structs
 
 from cachebill.core.money import EXACT, Money, from_usd
 from cachebill.core.usage import TOKEN_KINDS
 
+GENAI_PRICES = "genai-prices"
+# Compilations that lag behind the providers. They only fill gaps; the later one is preferred.
+SECOND_HAND = ("models.dev", "litellm")
 MILLION = 10**6
 # Shares of a token count that some models price apart, each with the kind it is part of.
 SHARES = {
@@ -27,6 +30,7 @@ FEES = (
     "rerank",
     "audio_second",
     "page",
+    "server_tool",
 )
 # For how many of each unit a written price is.
 PER = dict.fromkeys((*TOKEN_KINDS, *SHARES, "citation"), MILLION) | dict.fromkeys(FEES, 1000)
@@ -50,23 +54,11 @@ class Price(Struct, frozen=True, omit_defaults=True, gc=False):
     checked: date | None = None
 
 
-class Rule(Struct, frozen=True, forbid_unknown_fields=True):
-    """Something that holds for many models of some providers."""
+class PriceList(Struct):
+    """One provider's models."""
 
-    providers: tuple[str, ...]
-    source: str
-    checked: date
-    models: tuple[str, ...] = ("*",)
-    since: date = date.min
-    tier: str = ""
-    region: str = ""  # with wildcards
-    factor: Decimal = Decimal(1)  # on all token rates of calls in that tier or region
-    verified: bool = True  # else the result is marked estimated
-    times_input: dict[str, Decimal] = {}  # rates that lists leave out, as multiples of the input rate
-    fees: dict[str, Decimal] = {}  # likewise, in USD per thousand
-    most: dict[str, int] = {}  # units charged at most so often per call
-    off_peak_weekdays: tuple[int, ...] = ()  # days on which rows with `hours` do not apply
-    off_peak_days: tuple[date, ...] = ()
+    names: dict[str, str] = {}  # each spelling's model; `name*` stands for a family of releases
+    rows: list[Price] = []
 
 
 class Discount(Struct, frozen=True, forbid_unknown_fields=True):
@@ -94,21 +86,23 @@ class _Conditions(Struct, forbid_unknown_fields=True):
     checked: date | None = None
 
 
-def per_unit(written: Decimal | int | str, per: int) -> Money:
+def per_unit(written: object, per: int) -> Money:
     amount = convert(written, Decimal)
     if not amount.is_finite() or not 0 <= amount <= _HIGHEST_PRICE:
         raise ValueError(f"the price {amount} is negative or absurd")
     return from_usd(EXACT.divide(amount, per))
 
 
-def read_rows(tables: list[dict[str, Any]], **defaults: Any) -> Iterator[Price]:
+def read_prices(tables: list[dict[str, Any]], **defaults: Any) -> Iterator[Price]:
     """Rows from TOML, where tokens are priced per million and fees per thousand."""
     for table in tables:
         rates = {unit: per_unit(amount, PER[unit]) for unit, amount in table.items() if unit in PER}
         row = convert(defaults | {k: v for k, v in table.items() if k not in PER}, _Conditions)
         if not rates:
             raise ValueError(f"{row.model!r} has no rate; use {', '.join(TOKEN_KINDS)}")
-        yield Price(
-            row.provider.lower(), row.model.lower(), rates, row.currency.upper(), row.upstream, row.tier,
-            row.since, row.above, row.hours, (), row.source, row.checked,
-        )  # fmt: skip
+        names: dict[str, Any] = {
+            "provider": row.provider.lower(),
+            "model": row.model.lower(),
+            "currency": row.currency.upper(),
+        }
+        yield Price(rates=rates, **structs.asdict(row) | names)

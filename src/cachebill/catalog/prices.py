@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import cache
 from typing import Any
 
-from msgspec import Struct, convert, json
+from msgspec import Struct, json
 from xxhash import xxh3_64_hexdigest
 
 from cachebill.catalog.base_prices import base_list, base_providers, base_version
@@ -13,13 +13,11 @@ from cachebill.catalog.exchange_rates import history_file, load_fixed_rates
 from cachebill.catalog.fetched import load_fetched
 from cachebill.catalog.hosts import Host, host_named, load_hosts, maker_of, matches
 from cachebill.catalog.names import model_key, spellings, without_vendor
-from cachebill.catalog.price_rows import Discount, Price, Rule, read_rows
+from cachebill.catalog.price_rows import SECOND_HAND, Discount, Price, read_prices
+from cachebill.catalog.price_rules import load_price_rule_rows
 from cachebill.catalog.settings import FILE_NAME, load_settings
-from cachebill.catalog.shipped import DATA, read_shipped
+from cachebill.catalog.shipped import read_shipped
 from cachebill.core.errors import SettingsError
-
-# Compilations that lag behind the providers. They only fill gaps; the later one is preferred.
-SECOND_HAND = ("models.dev", "litellm")
 
 
 class Listing(Struct, frozen=True):
@@ -29,11 +27,26 @@ class Listing(Struct, frozen=True):
     exact: bool = True  # False: they stand in for a price that the catalog lacks
 
 
-class _Shelf(Struct):
+class Shelf(Struct):
     """One provider's rows."""
 
     names: dict[str, str]
     rows: dict[str, list[Price]]
+
+    def model_named(self, name: str) -> str:
+        return next((self.names[each] for each in spellings(name) if each in self.names), "")
+
+    def models_like(self, name: str) -> list[str]:
+        """Its models that other hosts spell this way."""
+        key = model_key(name)
+        return list(
+            dict.fromkeys(own for each, own in self.names.items() if model_key(each.rstrip("*")) == key)
+        )
+
+    def trusted_rows(self, model: str) -> list[Price]:
+        rows = self.rows.get(model, [])
+        best = max(map(_trust, rows), default=0)
+        return sorted((row for row in rows if _trust(row) == best), key=lambda row: row.since)
 
 
 def find_listing(provider: str, model: str, upstream: str = "") -> Listing:
@@ -41,35 +54,43 @@ def find_listing(provider: str, model: str, upstream: str = "") -> Listing:
     plain = without_vendor(model)
     maker = maker_of(plain)
     closed = maker is not None and matches(plain, maker.closed_models)
-    for seller in (host.id, *host.resells):
-        if rows := _rows_at(seller, model, by_key=seller == host.id and host.router):
-            return _of_upstream(rows, upstream, same_everywhere=closed or not host.router)
-    if maker and (closed or maker.id == host.id) and (rows := _rows_at(maker.id, plain, by_key=True)):
-        return Listing(rows, exact=maker.id == host.id or maker.id in host.resells)
+    shelves = map(load_shelf, (host.id, *host.resells))
+    if found := [rows for shelf in shelves if (rows := shelf.trusted_rows(shelf.model_named(model)))]:
+        # A router's one price for a model is that of its cheapest upstream, or of the maker.
+        from_maker = closed and (not upstream or host_named(upstream.replace(" ", "-")) is maker)
+        pinned = from_maker or not host.router or host.priced_as_requested
+        return _of_upstream(max(found, key=lambda rows: _trust(rows[0])), upstream, pinned)
+    if host.router and (rows := _spelled_otherwise(host, model)):
+        return _of_upstream(rows, upstream, pinned=False)
+    if maker and (closed or maker is host) and (rows := _spelled_otherwise(maker, plain)):
+        return Listing(rows, exact=maker is host or maker.id in host.resells)
     return Listing([])
 
 
-def _rows_at(provider: str, model: str, by_key: bool) -> list[Price]:
-    shelf = load_shelf(provider)
-    name = next((shelf.names[each] for each in spellings(model) if each in shelf.names), None)
-    if name is None and by_key:
-        name = next((own for each, own in shelf.names.items() if model_key(each) == model_key(model)), None)
-    rows = shelf.rows.get(name or "", [])
-    best = max(map(_trust, rows), default=0)
-    return sorted((row for row in rows if _trust(row) == best), key=lambda row: row.since)
+def _spelled_otherwise(host: Host, model: str) -> list[Price]:
+    shelf = load_shelf(host.id)
+    return shelf.trusted_rows(shelf.model_named(model) or next(iter(shelf.models_like(model)), ""))
 
 
 def _trust(row: Price) -> int:
     return SECOND_HAND.index(row.source) if row.source in SECOND_HAND else len(SECOND_HAND)
 
 
-def _of_upstream(rows: list[Price], upstream: str, same_everywhere: bool) -> Listing:
+def _of_upstream(rows: list[Price], upstream: str, pinned: bool) -> Listing:
     if upstream and (own := [row for row in rows if same_upstream(row.upstream, upstream)]):
         return Listing(own)
     general = [row for row in rows if not row.upstream]
     if len(general) == len(rows):
-        return Listing(rows, exact=same_everywhere)
+        return Listing(rows, exact=pinned)
     return Listing(general or [row for row in rows if row.upstream == rows[0].upstream], exact=False)
+
+
+def upstreams_of(provider: str, model: str) -> list[str]:
+    """The upstreams for which a router lists prices of their own."""
+    shelf = load_shelf(provider)
+    return list(
+        dict.fromkeys(row.upstream for row in shelf.trusted_rows(shelf.model_named(model)) if row.upstream)
+    )
 
 
 def same_upstream(one: str, other: str) -> bool:
@@ -77,18 +98,18 @@ def same_upstream(one: str, other: str) -> bool:
 
 
 @cache
-def load_shelf(provider: str) -> _Shelf:
+def load_shelf(provider: str) -> Shelf:
     base = base_list(provider)
-    shelf = _Shelf(dict(base.names), defaultdict(list))
+    shelf = Shelf(dict(base.names), defaultdict(list))
     for row in base.rows:
         shelf.rows[row.model].append(row)
-    added = [row for row in _shipped()[0] if row.provider == provider] + load_fetched().prices_of(provider)
-    for row in added:
-        # A second-hand row for a snapshot must not hide the first-hand rows of its model.
-        known = spellings(row.model) if row.source in SECOND_HAND else (row.model, f"{row.model}*")
-        name = next((base.names[each] for each in known if each in base.names), row.model)
-        shelf.names.setdefault(row.model, name)
-        shelf.rows[name].append(row)
+    history = Shelf(base.names, {model: list(rows) for model, rows in shelf.rows.items()})
+    for row in [row for row in _shipped() if row.provider == provider] + load_fetched().prices_of(provider):
+        if shelf.names.get(row.model) != row.model:
+            # A name that gets rows of its own keeps the history that it had under another.
+            shelf.names[row.model] = row.model
+            shelf.rows[row.model] = list(history.rows.get(history.model_named(row.model), ()))
+        shelf.rows[row.model].append(row)
     return shelf
 
 
@@ -117,25 +138,17 @@ def applies_to(provider_pattern: str, model_pattern: str, provider: str, model: 
     )
 
 
-def rules_for(provider: str, model: str) -> list[Rule]:
-    name = without_vendor(model)
-    return [
-        rule for rule in _shipped()[1] if matches(provider, rule.providers) and matches(name, rule.models)
-    ]
-
-
 @cache
-def _shipped() -> tuple[list[Price], list[Rule]]:
+def _shipped() -> list[Price]:
     lists = read_shipped("prices.toml")["lists"]
-    rows = [row for each in lists for row in read_rows(each.pop("prices"), **each)]
-    return rows, convert(read_shipped("price_rules.toml")["rules"], list[Rule])
+    return [row for each in lists for row in read_prices(each.pop("prices"), **each)]
 
 
 @cache
 def load_own_prices() -> list[Price]:
     settings = load_settings()
     try:
-        rows = list(read_rows(settings.section("prices", list[dict[str, Any]], []), source=FILE_NAME))
+        rows = list(read_prices(settings.section("prices", list[dict[str, Any]], []), source=FILE_NAME))
     except ValueError as error:
         raise SettingsError(f"{settings.path}: in [[prices]]: {error}") from None
     return sorted(rows, key=lambda row: (row.since, row.above, row.provider != "*", bool(row.upstream)))
@@ -148,8 +161,7 @@ def load_discounts() -> list[Discount]:
 
 def catalog_version() -> str:
     """Changes whenever a price, a rule, an exchange rate or one of the user's settings for them does."""
-    files = [(DATA / name).read_bytes() for name in ("prices.toml", "price_rules.toml")]
+    rules = [(row.origin, row.values) for row in load_price_rule_rows()]
+    data = (base_version(), history_file().stat().st_size, _shipped(), load_fetched(), rules)
     own = (load_hosts(), load_own_prices(), load_discounts(), load_fixed_rates())
-    return xxh3_64_hexdigest(
-        json.encode((base_version(), history_file().stat().st_size, files, load_fetched(), own))
-    )
+    return xxh3_64_hexdigest(json.encode((data, own)))

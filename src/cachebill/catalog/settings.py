@@ -11,7 +11,17 @@ from cachebill.core.errors import SettingsError
 T = TypeVar("T")
 
 FILE_NAME = "cachebill.toml"
-SECTIONS = ("alerts", "budgets", "cache_rules", "currency", "discounts", "efforts", "hosts", "prices")
+SECTIONS = (
+    "alerts",
+    "budgets",
+    "cache_rules",
+    "currency",
+    "discounts",
+    "efforts",
+    "hosts",
+    "price_rules",
+    "prices",
+)
 
 
 class Settings:

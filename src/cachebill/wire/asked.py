@@ -1,5 +1,6 @@
 """The few things in a request that bear on its bill: model, effort and completion window."""
 
+import re
 from typing import Any
 
 from msgspec import Raw, Struct, convert, json
@@ -48,6 +49,7 @@ class Asked(Struct, gc=False):
         return level.lower() or (f"budget:{budget}" if isinstance(budget, int) and budget > 0 else "")
 
 
+_MARKER = re.compile(rb'"cache_control"\s*:\s*\{([^}]*)')
 _decode = json.Decoder(Asked).decode
 
 
@@ -57,3 +59,9 @@ def read_request(request: Any) -> Asked | None:
         return _decode(request) if isinstance(request, bytes | Raw | str) else convert(request, Asked)
     except ValueError:
         return None
+
+
+def asks_only_long_writes(request: Any) -> bool:
+    text = request.encode(errors="replace") if isinstance(request, str) else request
+    markers = _MARKER.findall(bytes(text) if isinstance(text, bytes | Raw) else json.encode(text))
+    return bool(markers) and all(b'"1h"' in marker for marker in markers)

@@ -1,6 +1,7 @@
 """Tell the dialect of an answer by its shape. The address cannot: hosts speak several."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from cachebill.wire.cohere import usage as cohere
 from cachebill.wire.converse import usage as converse
 from cachebill.wire.gemini import usage as gemini
 from cachebill.wire.responses import usage as responses
-from cachebill.wire.streams import fold_events, fold_stream
+from cachebill.wire.streams import fold_stream
 
 Reader = Callable[[Body], Answer]
 
@@ -31,6 +32,8 @@ _BY_USAGE_KEY: dict[str, Reader] = {
     "output_tokens": anthropic.read_answer,
     "completion_tokens": chat.read_answer,
     "total_tokens": chat.read_answer,
+    "search_units": chat.read_answer,
+    "seconds": chat.read_units,
 }
 _BY_BODY_KEY: dict[str, Reader] = {
     "usageMetadata": gemini.read_answer,
@@ -38,43 +41,47 @@ _BY_BODY_KEY: dict[str, Reader] = {
     **dict.fromkeys(converse.INPUT_NAMES, converse.read_invocation),
     "predictions": gemini.read_predictions,
     "meta": cohere.read_answer,
+    "usage_info": chat.read_units,
 }
-_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*([\[{])")
+
+
+def _without_usage(body: Body) -> Answer:
+    return Answer(
+        text_at(body, "id") or text_at(body, "responseId"),
+        text_at(body, "model") or text_at(body, "modelVersion"),
+    )
+
+
+# A bare Responses usage looks like Anthropic's; a batch's usage is the sum of calls counted elsewhere.
+_BY_OBJECT: dict[str, Reader] = {"response": responses.read_answer, "batch": _without_usage}
 
 
 def answer_body(exchange: Exchange) -> tuple[Body, bool]:
     """The answer as one JSON object, empty if there is none, and whether its counts are final."""
-    body = exchange.response
-    if body is None:
-        body = exchange.stream
-    if isinstance(body, bytes | Raw | str):
-        text = body.encode(errors="replace") if isinstance(body, str) else bytes(body)
-        body, final = _parse(
-            text, strict=exchange.response is not None and exchange.status < 400 and not exchange.interrupted
-        )
-        if not final:
-            return body, False
-    if isinstance(body, list):
-        body = fold_events(body)
+    body, final = exchange.response, True
     if not isinstance(body, dict):
-        return {}, True
+        whole = body is not None and exchange.status < 400 and not exchange.interrupted
+        body, final = _parse(exchange.stream if body is None else body, whole)
     if "usage_metadata" in body:  # Google's SDK saves its answers in Python's spelling
-        return _camel_case(body), True
-    if "result" in body and isinstance(body["result"], dict):  # Cloudflare's envelope
-        return body["result"], True
-    return body, True
+        body = _camel_case(body)
+    elif "result" in body and isinstance(body["result"], dict):  # Cloudflare's envelope
+        body = body["result"]
+    return body, final
 
 
-def _parse(text: bytes, strict: bool) -> tuple[Any, bool]:
-    if start := _JSON_START.match(text):
+def _parse(answer: Any, whole: bool) -> tuple[Body, bool]:
+    if isinstance(answer, str):
+        answer = answer.encode(errors="replace")
+    text = bytes(answer) if isinstance(answer, bytes | Raw) else json.encode(answer)
+    start = text[:1000].removeprefix(BOM_UTF8).lstrip()[:1]
+    if start == b'"' and isinstance(answer, Raw):  # a log holds the body as one JSON string
+        return _parse(json.decode(text), whole)
+    if start == b"{":
         try:
-            return json.decode(text[start.start(1) :]), True
+            return json.decode(text.removeprefix(BOM_UTF8)), True
         except ValueError as error:
-            # JSON Lines are a stream too.
-            if strict and not fold_stream(text)[0]:
+            if whole and not fold_stream(text)[0]:  # JSON Lines are a stream
                 raise InputError(f"the answer is not valid JSON: {error}") from None
-    elif text.startswith(b'"'):  # a log holds the body as one JSON string
-        return _parse(json.decode(text, type=str).encode(), strict)
     return fold_stream(text)
 
 
@@ -83,18 +90,14 @@ def read_answer(body: Body) -> Answer:
     if isinstance(counts, dict):
         for key, read in _BY_USAGE_KEY.items():
             if key in counts:
-                if read is anthropic.read_answer and body.get("object") == "response":
-                    return responses.read_answer(body)
-                return read(body)
+                kind = str(body.get("object")) if "input_tokens" in counts else ""
+                return _BY_OBJECT.get(kind, read)(body)
     elif counts is not None:
         raise InputError(f"`usage` is {type(counts).__name__}, not an object")
     for key, read in _BY_BODY_KEY.items():
         if body.get(key):
             return read(body)
-    return Answer(
-        text_at(body, "id") or text_at(body, "responseId"),
-        text_at(body, "model") or text_at(body, "modelVersion"),
-    )
+    return _without_usage(body)
 
 
 def value_at(body: Any, *path: str) -> Any:

@@ -7,10 +7,12 @@ Only events that can bear on the bill are decoded.
 import re
 import struct
 from base64 import b64decode
-from collections.abc import Iterable, Iterator
+from codecs import BOM_UTF8
+from collections.abc import Iterator
 from contextlib import suppress
+from json import JSONDecoder
 
-from msgspec import json
+from msgspec import Raw, json
 
 from cachebill.wire.answer import Body
 
@@ -20,8 +22,9 @@ _BILLING = re.compile(
 )
 _LAST_WORD = re.compile(
     rb'"(?:message_delta|message-end|response\.(?:completed|incomplete|failed)|interaction\.completed?)"'
-    rb'|"(?:finishReason|finish_reason|stopReason|blockReason)"\s*:\s*"\w|"amazon-bedrock-inv|^\[DONE\]'
+    rb'|"(?:finishReason|finish_reason|stopReason|blockReason)"\s*:\s*"\w|"amazon-bedrock-inv'
 )
+_INPUT_COUNT = re.compile("input|prompt", re.IGNORECASE)
 _DATA_LINES = re.compile(rb"^data: ?(.*(?:\ndata:.*)*)", re.MULTILINE)
 # Keys under which an event wraps parts of the answer.
 _ENVELOPES = ("message", "response", "delta", "interaction", "metadata", "x_groq")
@@ -32,18 +35,27 @@ _CHECKSUM_BYTES = 4
 def fold_stream(stream: bytes) -> tuple[Body, bool]:
     """The answer so far, and whether the stream reached its final counts."""
     payloads = list(_payloads(stream))
-    wanted = payloads[:1] + list(filter(_BILLING.search, payloads[1:]))
-    return fold_events(_decoded(wanted)), any(map(_LAST_WORD.search, reversed(payloads)))
-
-
-def fold_events(events: Iterable[object]) -> Body:
     body: Body = {}
-    for event in events:
+    for payload in (*payloads[:1], *filter(_BILLING.search, payloads[1:])):
+        try:
+            event = json.decode(payload)
+        except ValueError:
+            continue  # the last event of a cut stream
         if isinstance(event, dict):
             for part in (event, *map(event.get, _ENVELOPES)):
                 if isinstance(part, dict):
                     _overwrite(body, part)
-    return body
+    return body, any(map(_ends_stream, reversed(payloads)))
+
+
+def _ends_stream(payload: bytes) -> bool:
+    return payload.startswith(b"[DONE]") or bool(_LAST_WORD.search(payload) and _is_whole(payload))
+
+
+def _is_whole(payload: bytes) -> bool:
+    with suppress(ValueError):
+        return bool(json.decode(payload, type=Raw))
+    return False
 
 
 def _overwrite(old: Body, new: Body) -> None:
@@ -52,28 +64,36 @@ def _overwrite(old: Body, new: Body) -> None:
             if not isinstance(old.get(key), dict):
                 old[key] = {}
             _overwrite(old[key], value)
-        # Some hosts close with zeros or empty strings where they mean "as before".
-        elif value or old.get(key) is None:
+        elif value or not old.get(key) or (value == 0 and _counts_input(new)):
             old[key] = value
 
 
-def _decoded(payloads: Iterable[bytes]) -> Iterator[object]:
-    for payload in payloads:
-        # The last event of a cut stream is incomplete.
-        with suppress(ValueError):
-            yield json.decode(payload)
+def _counts_input(counts: Body) -> bool:
+    """If not, its zeros mean "as before": some gateways close a stream that way."""
+    return any(
+        isinstance(count, int) and count and _INPUT_COUNT.search(name) for name, count in counts.items()
+    )
 
 
 def _payloads(stream: bytes) -> Iterator[bytes]:
     if stream.startswith(b"\0"):
-        yield from _aws_payloads(stream)
-        return
-    text = stream.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").replace(b"\r", b"\n").lstrip()
-    if text.startswith(b"{"):
-        yield from text.splitlines()
-        return
-    for data in _DATA_LINES.findall(text):
-        yield data.replace(b"\ndata:", b"\n")
+        return _aws_payloads(stream)
+    text = stream.removeprefix(BOM_UTF8).lstrip()
+    if text.startswith((b"{", b"[")):
+        return _json_payloads(text.decode(errors="replace"))
+    lines = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return (data.replace(b"\ndata:", b"\n") for data in _DATA_LINES.findall(lines))
+
+
+def _json_payloads(text: str) -> Iterator[bytes]:
+    """The whole objects of JSON Lines, or of an array that may be cut off."""
+    decode = JSONDecoder().raw_decode
+    end = 0
+    with suppress(ValueError):
+        while True:
+            start = text.index("{", end)
+            end = decode(text, start)[1]
+            yield text[start:end].encode()
 
 
 def _aws_payloads(stream: bytes) -> Iterator[bytes]:

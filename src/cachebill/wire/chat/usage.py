@@ -1,10 +1,12 @@
 """Chat Completions usage: the prompt count includes the cache, under many spellings."""
 
-from msgspec import Struct, convert
+from math import ceil
+from typing import Annotated
 
-from cachebill.core.errors import InputError
-from cachebill.core.usage import Tokens, Usage
-from cachebill.wire.answer import Answer, Body, Count, nonzero, tier_named
+from msgspec import Meta, Struct, convert
+
+from cachebill.core.usage import NO_TOKENS, Tokens, Usage
+from cachebill.wire.answer import MAX_COUNT, Answer, Body, Count, nonzero, tier_named
 
 
 class _Lifetimes(Struct, gc=False):
@@ -36,6 +38,7 @@ class OutputDetails(_Modalities, gc=False):
 
 class _ToolCalls(Struct, gc=False):
     web_search_requests: Count = 0  # OpenRouter
+    tool_calls_executed: Count = 0  # OpenRouter, of any kind
     web_search_calls: Count = 0  # xAI, as are the rest
     x_search_calls: Count = 0
     code_interpreter_calls: Count = 0
@@ -71,16 +74,16 @@ class InclusiveUsage(Struct, gc=False):
         reasoning = made.reasoning_tokens or self.reasoning_tokens or 0
         # The total tells which of the parts lie outside the two main counts.
         outside = (self.total_tokens or 0) - prompt - completion
-        if read + written > prompt or (outside > 0 and outside == read + written != reasoning):
-            if not (self.cache_read_input_tokens or self.cache_creation_input_tokens or outside > 0):
-                raise InputError(f"{read + written} cached tokens exceed the prompt's {prompt}")
-            prompt += read + written
-            outside -= read + written
-        if outside > 0 and (not reasoning or outside >= reasoning):
+        cached = read + written
+        like_anthropic = self.cache_read_input_tokens or self.cache_creation_input_tokens
+        if (cached > prompt and like_anthropic) or 0 < outside == cached != reasoning:
+            prompt, outside = prompt + cached, outside - cached
+        elif cached > prompt:  # the counts overlap, or include a hidden system prompt
+            written = min(written, prompt)
+            read, long = prompt - written, min(long, written)
+        if outside > 0 and outside >= reasoning:
             reasoning = reasoning or outside
-        elif reasoning > completion and not self.total_tokens:
-            pass
-        else:
+        elif self.total_tokens or reasoning <= completion:
             reasoning = min(reasoning, completion)
             completion -= reasoning
         usage = Usage(Tokens(prompt - read - written, read, written - long, long, completion, reasoning))
@@ -126,6 +129,7 @@ class InclusiveUsage(Struct, gc=False):
             output_audio=made.audio_tokens,
             output_image=made.image_tokens,
             web_search=tools.web_search_calls or tools.web_search_requests,
+            server_tool=max(0, (tools.tool_calls_executed or 0) - (tools.web_search_requests or 0)),
             x_search=tools.x_search_calls,
             code_run=tools.code_interpreter_calls,
             file_search=tools.file_search_calls,
@@ -141,6 +145,7 @@ class _ChatUsage(InclusiveUsage, gc=False):
     prompt_audio_seconds: Count = 0  # Mistral
     num_search_queries: Count = 0  # Perplexity
     citation_tokens: Count = 0
+    search_units: Count = 0  # reranking
 
 
 class _Completion(Struct, gc=False):
@@ -160,11 +165,29 @@ def read_answer(body: Body) -> Answer:
         prompt = max(0, (counts.total_tokens or 0) - output)
     usage = counts.split(prompt, output, counts.prompt_tokens_details, counts.completion_tokens_details)
     usage.tier = tier_named(completion.service_tier or counts.service_tier)
-    if counts.prompt_audio_seconds or counts.num_search_queries or counts.citation_tokens:
+    if (
+        counts.prompt_audio_seconds
+        or counts.num_search_queries
+        or counts.citation_tokens
+        or counts.search_units
+    ):
         more = nonzero(
             audio_second=counts.prompt_audio_seconds,
             web_search=counts.num_search_queries,
+            rerank=counts.search_units,
             citation=counts.citation_tokens,
         )
         usage.extras = (usage.extras or {}) | (more or {})
     return Answer(str(completion.id or ""), completion.model, usage)
+
+
+class _Units(Struct, gc=False):
+    seconds: Annotated[float, Meta(ge=0, le=MAX_COUNT)] = 0
+    pages_processed: Count = 0
+
+
+def read_units(body: Body) -> Answer:
+    """Transcription and OCR, which count no tokens."""
+    units = convert(body.get("usage") or body["usage_info"], _Units, strict=False)
+    usage = Usage(NO_TOKENS, extras=nonzero(audio_second=ceil(units.seconds), page=units.pages_processed))
+    return Answer(model=convert(body.get("model"), str | None), usage=usage)

@@ -4,15 +4,16 @@ from collections import Counter
 
 from msgspec import Struct, convert
 
-from cachebill.core.errors import InputError
 from cachebill.core.usage import Tokens, Usage
 from cachebill.wire.answer import Answer, Body, Count, tier_named
 
 _PRICED_MODALITIES = ("audio", "image", "video")
+# Some of Google's clients ask for enums as numbers.
+_MODALITY_NUMBERS: dict[object, str] = {2: "image", 3: "video", 4: "audio"}
 
 
 class _Modality(Struct, rename="camel", gc=False):
-    modality: str | None = None
+    modality: str | int | None = None
     token_count: Count = 0
     tokens: Count = 0  # Interactions
 
@@ -28,15 +29,14 @@ class _Metadata(Struct, rename="camel", gc=False):
     cache_tokens_details: list[_Modality] | None = None
     candidates_tokens_details: list[_Modality] | None = None
     service_tier: str | None = None
-    traffic_type: str | int | None = None  # Vertex; a number when enums are sent as such
+    traffic_type: str | int | None = None  # Vertex
 
     def to_usage(self, searches: int) -> Usage:
         total, read = self.total_token_count or 0, self.cached_content_token_count or 0
         output, thoughts = self.candidates_token_count or 0, self.thoughts_token_count or 0
         tool_results = self.tool_use_prompt_token_count or 0
         prompt = self.prompt_token_count or max(0, total - output - thoughts - tool_results)
-        if read > prompt:
-            raise InputError(f"{read} cached tokens exceed the prompt's {prompt}")
+        read = min(read, prompt)
         if total == prompt + tool_results + output and thoughts <= output:
             output -= thoughts
         traffic = self.traffic_type if isinstance(self.traffic_type, str) else ""
@@ -55,7 +55,8 @@ class _Metadata(Struct, rename="camel", gc=False):
             ("output", self.candidates_tokens_details),
         ):
             for part in parts or ():
-                if (modality := (part.modality or "").lower()) in _PRICED_MODALITIES:
+                modality = _MODALITY_NUMBERS.get(part.modality) or str(part.modality).lower()
+                if modality in _PRICED_MODALITIES:
                     extras[f"{kind}_{modality}"] = part.token_count or part.tokens or 0
         if not extras:
             return None

@@ -1,0 +1,1 @@
+"""Read published price lists and exchange rates, and merge them into the fetched catalog."""
