@@ -1,11 +1,13 @@
 """Replay recorded traffic under other cache policies, and write it as one of them would have sent it."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
-from msgspec import json
+from msgspec import json, structs
 
 from cachebill.app.editor import steer_cache
 from cachebill.app.rewrite import Rewriter
+from cachebill.billing.currency import Converter
 from cachebill.billing.price import price
 from cachebill.billing.totals import select
 from cachebill.cache.diagnosis import diagnose
@@ -16,6 +18,8 @@ from cachebill.core.errors import InputError
 from cachebill.core.identity import exchange_record, in_time_order
 from cachebill.core.prompt import PromptTree
 from cachebill.core.query import Selection, Traffic
+from cachebill.core.tally import rate_day
+from cachebill.core.usage import Rates
 from cachebill.sources.files import PathLike
 from cachebill.sources.problems import Problems
 from cachebill.sources.read import read_exchanges
@@ -25,9 +29,23 @@ from cachebill.wire.rawjson import open_object
 
 
 def replay(
-    traffic: Traffic, selection: Selection, switches: Switches | None = None, policies: Sequence[str] = ()
+    traffic: Traffic,
+    selection: Selection,
+    switches: Switches | None = None,
+    policies: Sequence[str] = (),
+    currency: str = "USD",
 ) -> Replay:
-    return Replayer(list(traffic.calls(selection)), switches or Switches()).compare(policies)
+    """Amounts are in `currency`, at each call's daily rate."""
+    calls, converter = list(traffic.calls(selection)), Converter(currency)
+    if currency != "USD":
+        calls = [_converted(call, converter) for call in calls]
+    return Replayer(calls, switches or Switches()).compare(policies)
+
+
+def _converted(call: Call, converter: Converter) -> Call:
+    convert = partial(converter.convert, day=rate_day(call))
+    rates = call.rates and Rates(*map(convert, structs.astuple(call.rates)))
+    return structs.replace(call, rates=rates, computed=call.cost and convert(call.cost), reported=None)
 
 
 class Emission:

@@ -114,7 +114,7 @@ def _tools_cause(alignment: _Alignment, own: Difference | None) -> Cause | None:
     if own and own.is_short and len(mine) == len(theirs):
         return Cause.VOLATILE_VALUE
     goes_on = any(node.depth in alignment.repeated for level in alignment.mine[1:] for node in level)
-    mostly_kept = 2 * len(set(mine) & set(theirs)) >= min(len(mine), len(theirs))
+    mostly_kept = 2 * len(set(mine) & set(theirs)) >= max(min(len(mine), len(theirs)), 1)
     return Cause.TOOLS_CHANGED if alignment.resumes_at or (goes_on and mostly_kept) else None
 
 

@@ -123,7 +123,6 @@ def _setting(misses: Misses) -> list[Fix]:
 def _steady(misses: Misses) -> list[Fix]:
     at = misses.miss.at or "the prompt"
     text = {
-        Cause.KEY_ORDER: f"Serialise {at} with one key order (for tools: --stable-tools).",
         Cause.VOLATILE_VALUE: f"Move the value out of {at}, into a block after the cached part.",
         Cause.SYSTEM_CHANGED: "Keep the system prompt fixed, and send what varies after the cached part.",
     }[misses.cause]
@@ -225,6 +224,8 @@ def _history(misses: Misses) -> list[Fix]:
 
 
 def _tools(misses: Misses) -> list[Fix]:
+    if misses.changes and all(change.cause is Cause.VOLATILE_VALUE for change in misses.changes):
+        return [Fix("Keep the tools' definitions fixed.", lambda: repairs.steady_text(misses.changes))]
     text = "Send the same tools on every call, and narrow them with the tool choice."
     return [
         Fix(text, lambda: repairs.all_tools(misses.request(call) for call in misses.involved if call.prompt))
@@ -250,7 +251,9 @@ _FIXES: dict[Cause, Callable[[Misses], list[Fix]]] = {
     Cause.TOOL_ORDER: lambda _: [
         Fix("Sort the tools before sending them (--stable-tools).", repairs.stable_tools)
     ],
-    Cause.KEY_ORDER: _steady,
+    Cause.KEY_ORDER: lambda _: [
+        Fix("Serialise JSON with one key order (for tools: --stable-tools).", repairs.one_spelling)
+    ],
     Cause.VOLATILE_VALUE: _steady,
     Cause.TOOLS_CHANGED: _tools,
     Cause.SYSTEM_CHANGED: _steady,

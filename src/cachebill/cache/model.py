@@ -120,7 +120,7 @@ class PromptCache:
             marks = [Marker(len(keys) - 1)]
         start = 0
         for mark in marks:
-            seconds = rules.lingers_seconds or rules.seconds(mark.lifetime)
+            seconds = rules.kept_seconds(mark.lifetime)
             for depth in range(start, mark.depth + 1):
                 stretch = stretches.get(keys[depth])
                 if stretch is None:

@@ -69,6 +69,19 @@ def stable_tools() -> Repair:
     return repair
 
 
+def one_spelling() -> Repair:
+    """JSON that differs in key order only is sent as it first was."""
+    first_seen: dict[tuple[int, str], Block] = {}
+
+    def respelt(piece: _Piece) -> _Piece:
+        block = piece.block
+        if block.kind == "text":
+            return piece
+        return piece._replace(block=first_seen.setdefault((block.sketch.sorted_keys, block.role), block))
+
+    return lambda request: _rebuilt(request, [respelt(piece) for piece in _pieces(request)])
+
+
 def all_tools(requests: Iterable[Request]) -> Repair:
     """Every call that sent one of these tool lists sends all their tools."""
     union: dict[int, _Piece] = {}

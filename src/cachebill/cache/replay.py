@@ -43,15 +43,28 @@ class Outcome:
     tokens: Tokens | None  # input only; the floor is no way of sending, so it has none
     pings: int = 0
 
+    @property
+    def hit_rate(self) -> float | None:
+        return self.tokens.hit_rate if self.tokens else None
+
 
 @dataclass(frozen=True)
 class Replay:
     calls: int
     with_prompts: int
     with_counters: int  # the rest is unpriced or shows too little, and is billed as it was
+    unpriced: int
     billed: Money
     billed_input: Money
     outcomes: list[Outcome] = field(default_factory=list)  # `as-sent` first
+
+    def saving(self, outcome: Outcome) -> Money:
+        """Against the modelled bill as sent, so that the model's errors cancel out."""
+        return self.outcomes[0].cost - outcome.cost
+
+    def times_floor(self, outcome: Outcome) -> float | None:
+        floor = next((other.input_cost for other in self.outcomes if other.policy == FLOOR), None)
+        return outcome.input_cost / floor if floor else None
 
     @property
     def model_error(self) -> float | None:
@@ -76,8 +89,11 @@ class Replayer:
         recorded = InputBill()
         for call in (*self._prompted, *self._threaded):
             recorded.add(call, context_tokens(call))
+        unpriced = sum(call.cost is None for call in self._calls)
         billed = sum(call.cost or 0 for call in self._calls)
-        replay = Replay(len(self._calls), len(self._prompted), len(self._threaded), billed, recorded.cost)
+        replay = Replay(
+            len(self._calls), len(self._prompted), len(self._threaded), unpriced, billed, recorded.cost
+        )
         for name in dict.fromkeys(["as-sent", *(only or names)]):
             bill = self._bill(name)
             tokens = None if name == FLOOR else bill.tokens

@@ -30,6 +30,10 @@ _VALUES = {
     "time": r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?|\b1[6-9]\d{8}(?:\d{3}|\.\d+)?\b",
     "date": rf"(?:\b{_WEEKDAY},? )?(?:{_DATE})|\b(?:[a-z]{{3,6}}day)\b(?<!today)(?<!holiday)",
 }
+# Tells the date of the day from a fixed one, such as a founding date.
+_SPEAKS_OF_NOW = (
+    r"\b(today|current\w*|now|date|time\w*|as of|it is|generated|heute|datum|aktuell\w*)\b[^.\n]*$"
+)
 SURE_TO_CHANGE = tuple(_VALUES)
 
 
@@ -98,18 +102,18 @@ def excerpt(before: Block, after: Block) -> Excerpt | None:
     )
 
 
-def find_value(text: bytes) -> tuple[str, int, str] | None:
-    """The kind, byte offset and spelling of the first value that is sure to change."""
-    readable = text.decode(errors="ignore")
-    found = [
-        (match.start(), kind, match[0])
-        for kind, pattern in _patterns()
-        if (match := pattern.search(readable))
+def find_value(block: Block) -> tuple[str, int, Excerpt] | None:
+    """The kind, byte offset and context of the first value that looks filled in at run time."""
+    text = (block.text or b"").decode(errors="ignore")
+    matches = [
+        (match.start(), kind, match) for kind, pattern in _patterns() for match in pattern.finditer(text)
     ]
-    if not found:
-        return None
-    start, kind, value = min(found)
-    return kind, len(readable[:start].encode()), value
+    for start, kind, match in sorted(matches, key=lambda found: found[0]):
+        lead = text[max(start - _CONTEXT, 0) : start]
+        if kind == "uuid" or not lead.strip() or re.search(_SPEAKS_OF_NOW, lead, re.IGNORECASE):
+            trail = text[match.end() : match.end() + _CONTEXT]
+            return kind, len(text[:start].encode()), Excerpt(lead, "", match[0], trail)
+    return None
 
 
 @cache

@@ -48,6 +48,7 @@ class CacheRules(Struct, frozen=True, forbid_unknown_fields=True):
     uncached_tail: Count = 0
     key_field: str = ""  # the request field that keeps like calls on one machine
     needs_key: bool = False
+    reads_count_towards_limits: bool = True  # on input tokens a minute
 
     strips_thinking: bool = False  # a plain user turn drops the thinking before it
     binds_thinking: bool = False  # replayed thinking is signed together with all before it
@@ -62,6 +63,14 @@ class CacheRules(Struct, frozen=True, forbid_unknown_fields=True):
 
     def seconds(self, lifetime: Lifetime) -> int:
         return (self.long_seconds if lifetime is Lifetime.LONG else 0) or self.short_seconds
+
+    def kept_seconds(self, lifetime: Lifetime) -> int:
+        """How long an entry is expected to last, which may be longer than was promised."""
+        return self.lingers_seconds or self.seconds(lifetime)
+
+    def name(self, lifetime: Lifetime) -> str:
+        name = self.long_name if lifetime is Lifetime.LONG else self.short_name
+        return name or f"{self.seconds(lifetime) // 60}m"
 
     def lifetimes(self, dialect: str) -> tuple[Lifetime, ...]:
         offered = self.long_seconds and dialect in (self.long_lifetime_dialects or (dialect,))

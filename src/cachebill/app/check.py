@@ -1,0 +1,122 @@
+"""The release gate for prompt changes. It needs no key and no network."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from cachebill.billing.price import price
+from cachebill.billing.totals import totals_by
+from cachebill.cache.diagnosis import diagnose
+from cachebill.cache.findings import review
+from cachebill.cache.gate import Comparison, compare, fails, simulate
+from cachebill.cache.lint import lint
+from cachebill.cache.request import Yardstick, is_modelled
+from cachebill.cache.validity import rejections
+from cachebill.catalog.cache_rules import rules_for
+from cachebill.catalog.hosts import UNKNOWN_HOST, maker_of
+from cachebill.core.call import Call
+from cachebill.core.errors import InputError
+from cachebill.core.miss import Cause, Finding
+from cachebill.core.query import Total
+
+BARE_REQUEST = "request"  # as `Call.source`
+
+
+@dataclass(frozen=True)
+class Gate:
+    ignore: Sequence[str] = ()  # CAUSE or CAUSE@position
+    min_hit_rate: float | None = None
+    calls_per_day: int | None = None
+    model: str | None = None  # for bodies that name none
+
+    def __post_init__(self) -> None:
+        for rule in self.ignore:
+            if rule.partition("@")[0] not in set(Cause):
+                raise InputError(f"cannot ignore {rule!r}; the causes are {', '.join(Cause)}")
+
+    def accepts(self, finding: Finding) -> bool:
+        rules = (rule.partition("@") for rule in self.ignore)
+        return any(cause == finding.cause and (finding.at or "").startswith(at) for cause, _, at in rules)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    finding: Finding
+    fails: bool
+    call: Call  # the first that shows it
+
+
+@dataclass(frozen=True)
+class Rejection:
+    call: Call
+    at: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Check:
+    total: Total
+    simulated: int
+    verdicts: list[Verdict]
+    rejections: list[Rejection]
+    min_hit_rate: float | None
+    comparison: Comparison | None
+
+    @property
+    def hit_rate_too_low(self) -> bool:
+        return self.min_hit_rate is not None and (self.total.hit_rate or 0) < self.min_hit_rate
+
+    @property
+    def passed(self) -> bool:
+        return not (self.rejections or self.hit_rate_too_low or any(one.fails for one in self.verdicts))
+
+
+def check(calls: list[Call], gate: Gate, baseline: list[Call] | None = None) -> Check:
+    """Calls are unpriced, in time order, and split into prompts by one tree."""
+    simulated = _prepare(calls, gate, "to check")
+    diagnose(calls)
+    findings = review(calls).findings
+    modelled = [call for call in calls if is_modelled(call)]
+    if len(modelled) == 1:
+        findings += lint(Yardstick().request(modelled[0]))
+    by_id = {call.id: call for call in reversed(calls)}
+    verdicts = [
+        Verdict(finding, fails(finding, calls) and not gate.accepts(finding), by_id[finding.call_ids[0]])
+        for finding in findings
+    ]
+    comparison = None
+    if baseline is not None:
+        _prepare(baseline, gate, "in the baseline")
+        if not modelled or not any(map(is_modelled, baseline)):
+            raise InputError(
+                "a comparison needs whole requests with their usage, or bare bodies, on both sides"
+            )
+        breaks = any(fails(finding, calls) for finding in findings)
+        comparison = compare(baseline, calls, breaks, gate.calls_per_day)
+    total = totals_by(calls, ())[()]
+    return Check(total, simulated, verdicts, list(_rejections(calls)), gate.min_hit_rate, comparison)
+
+
+def _prepare(calls: list[Call], gate: Gate, where: str) -> int:
+    """Price the calls, simulating those that were never sent, and count the latter."""
+    if not any(call.prompt or call.thread for call in calls):
+        raise InputError(f"found no requests {where}; give exchange logs, cassettes or request bodies")
+    bare = [call for call in calls if call.source == BARE_REQUEST and call.prompt]
+    for call in bare:
+        if not call.model:
+            if not gate.model:
+                raise InputError(f"{call.id} names no model; say which with --model")
+            maker = maker_of(gate.model)
+            call.model, call.provider = gate.model, maker.id if maker else UNKNOWN_HOST
+    simulate(bare)
+    for call in calls:
+        price(call)
+    for call in bare:
+        call.estimated = True
+    return len(bare)
+
+
+def _rejections(calls: list[Call]) -> Iterable[Rejection]:
+    for call in calls:
+        if call.prompt:
+            rules = rules_for(call.provider, call.model, call.started)
+            yield from (Rejection(call, at, reason) for at, reason in rejections(call.prompt, rules))

@@ -1,0 +1,79 @@
+"""`cachebill replay`"""
+
+from pathlib import Path
+
+import click
+
+from cachebill.app.replay import Emission, replay
+from cachebill.app.traffic import FileTraffic
+from cachebill.cache.replay import POLICY_NAMES, Switches
+from cachebill.cli import options
+from cachebill.cli.switches import switch_options
+from cachebill.core.errors import InputError
+from cachebill.core.query import Selection, Traffic
+from cachebill.sources.formats.exchange_log import to_line
+from cachebill.sources.problems import Problems
+from cachebill.views.data import write_csv, write_json
+from cachebill.views.replay import COLUMNS, outcome_record, replay_lines, replay_record
+from cachebill.views.terminal import show, warn
+
+
+@click.command("replay")
+@options.paths_argument
+@click.option(
+    "--policy", "policies", multiple=True, type=click.Choice(POLICY_NAMES), help="Only this policy."
+)
+@click.option(
+    "--emit",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Write the exchange log as --policy would have sent it.",
+)
+@switch_options
+@options.selection_options
+@options.currency_option
+@options.output_options
+def command(
+    paths: tuple[str, ...],
+    policies: tuple[str, ...],
+    emit: Path | None,
+    switches: Switches,
+    selection: Selection,
+    currency: str,
+    output: str,
+) -> None:
+    """Bill the same traffic again under other cache policies, from log files or else from the ledger.
+
+    \b
+    Examples:
+      cachebill replay logs/ --stable-tools
+      cachebill replay calls.jsonl --policy autopilot --emit better.jsonl
+    """
+    traffic = _emit(paths, policies, emit, switches, selection) if emit else options.traffic_from(paths)
+    result = replay(traffic, selection, switches, policies, currency if output == "text" else "USD")
+    if not result.calls:
+        show([options.advice_when_empty(paths, selection)], err=output != "text")
+    if output == "json":
+        write_json(replay_record(result))
+    elif output == "csv":
+        write_csv(COLUMNS, [outcome_record(result, outcome) for outcome in result.outcomes])
+    elif result.calls:
+        show(replay_lines(result, currency))
+
+
+def _emit(
+    paths: tuple[str, ...], policies: tuple[str, ...], file: Path, switches: Switches, selection: Selection
+) -> Traffic:
+    if len(policies) != 1 or not paths:
+        raise click.UsageError("--emit needs one --policy, and log files that hold the requests.")
+    if file.exists() and any(path != "-" and file.samefile(path) for path in paths):
+        raise InputError(f"--emit would overwrite {file}, which it reads; name another file")
+    problems = Problems()
+    emission = Emission(paths, switches, problems)
+    for warning in problems.warnings():
+        warn(warning)
+    if not any(call.prompt for call in emission.as_recorded):
+        raise InputError("these logs hold no requests to write; record some with cachebill proxy --record")
+    exchanges = emission.exchanges(policies[0], selection)
+    file.write_bytes(b"".join(map(to_line, exchanges)))
+    return FileTraffic(emission.as_recorded)

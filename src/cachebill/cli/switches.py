@@ -1,0 +1,44 @@
+"""The switches that `proxy` and `replay` share."""
+
+from functools import wraps
+from typing import Any
+
+import click
+
+from cachebill.cache.keepwarm import DAILY_CAP
+from cachebill.cache.replay import Switches
+from cachebill.catalog.efforts import SCALE
+from cachebill.cli.options import Handler
+from cachebill.core.money import from_usd, to_usd
+
+
+def switch_options(handler: Handler) -> Handler:
+    """Passes `switches: Switches`. It takes in the handler's own `optimize` option, if there is one."""
+
+    @click.option("--stable-tools", is_flag=True, help="Sort tools, and the keys in their definitions.")
+    @click.option("--keep-warm", is_flag=True, help="Ping idle cache entries while that is expected to pay.")
+    @click.option(
+        "--keep-warm-cap",
+        type=click.FloatRange(0, 10**9),
+        default=float(to_usd(DAILY_CAP)),
+        show_default=True,
+        metavar="USD",
+        help="The most that pings may cost in a day.",
+    )
+    @click.option("--pin", metavar="UPSTREAM", help="Keep a router on this upstream, with fallbacks off.")
+    @click.option("--effort", type=click.Choice(SCALE), help="Set the reasoning effort of every call.")
+    @wraps(handler)
+    def with_switches(
+        *args: Any,
+        stable_tools: bool,
+        keep_warm: bool,
+        keep_warm_cap: float,
+        pin: str | None,
+        effort: str | None,
+        optimize: bool = False,
+        **options: Any,
+    ) -> Any:
+        switches = Switches(optimize, stable_tools, keep_warm, pin, effort, from_usd(str(keep_warm_cap)))
+        return handler(*args, switches=switches, **options)
+
+    return with_switches

@@ -1,0 +1,118 @@
+"""The result of `check` for a terminal, for programs and as GitHub annotations."""
+
+from collections.abc import Iterator
+
+import click
+
+from cachebill.app.check import Check, Rejection
+from cachebill.cache.gate import Comparison
+from cachebill.core.call import Call
+from cachebill.views import figures
+from cachebill.views.data import Record, finding_record, money_text, total_record
+from cachebill.views.findings import finding_lines, place
+from cachebill.views.terminal import dim, paragraph
+
+_MOST_REJECTIONS = 10
+_CHANGES = {
+    "no_break": "The change keeps the cache.",
+    "one_time_rewrite": "The change rewrites the cache once.",
+    "every_call": "The change breaks the cache on every call.",
+}
+
+
+def check_lines(check: Check) -> list[str]:
+    total = check.total
+    simulated = f" ({check.simulated:,} simulated)" if check.simulated else ""
+    calls = figures.plural(total.calls, "call")
+    lines = [f"Checked {calls}{simulated}: hit rate {figures.percent(total.hit_rate)}."]
+    for rejection in check.rejections[:_MOST_REJECTIONS]:
+        lines += paragraph(f"{rejection.call.id}: {_rejected(rejection)}")
+    if len(check.rejections) > _MOST_REJECTIONS:
+        lines.append(f"and {len(check.rejections) - _MOST_REJECTIONS:,} more rejected markers.")
+    for number, verdict in enumerate(check.verdicts, 1):
+        title, *rest = finding_lines(verdict.finding, number)
+        lines += ["", title + ("" if verdict.fails else dim(" (accepted)")), *rest]
+    if check.comparison:
+        lines += ["", *paragraph(_comparison(check.comparison))]
+    if check.hit_rate_too_low:
+        lines += ["", _too_low(check)]
+    if check.passed:
+        return [*lines, "", click.style("Passed.", fg="green")]
+    failing = next((verdict.finding for verdict in check.verdicts if verdict.fails), None)
+    accept = f" To accept a finding, ignore it by name, such as {failing.cause}." if failing else ""
+    return [*lines, "", click.style("Failed.", fg="red") + accept]
+
+
+def _rejected(rejection: Rejection) -> str:
+    return f"the API would reject {rejection.reason}{place(rejection.at, None, '')}."
+
+
+def _too_low(check: Check) -> str:
+    return f"The hit rate is below the required {figures.percent(check.min_hit_rate)}."
+
+
+def _comparison(comparison: Comparison) -> str:
+    text = _CHANGES[comparison.kind]
+    if comparison.per_call is None:
+        return text
+    if comparison.one_time:
+        text += f" That costs {figures.money(comparison.one_time)}."
+    direction = "less" if comparison.per_call < 0 else "more"
+    text += (
+        f" A call's input costs {figures.money(abs(comparison.per_call))} {direction} than in the baseline"
+    )
+    if comparison.per_month is None:
+        return f"{text}; add --calls-per-day for the monthly amount."
+    monthly = figures.money(abs(comparison.per_month))
+    return f"{text}: {monthly} a month at {comparison.calls_per_day:,} calls a day."
+
+
+def verdict_records(check: Check) -> list[Record]:
+    return [finding_record(verdict.finding) | {"fails": verdict.fails} for verdict in check.verdicts]
+
+
+def check_record(check: Check) -> Record:
+    comparison = check.comparison
+    return {
+        "passed": check.passed,
+        "total": total_record(check.total),
+        "simulated_calls": check.simulated,
+        "findings": verdict_records(check),
+        "rejections": [
+            {"id": one.call.id, "at": one.at or None, "reason": one.reason} for one in check.rejections
+        ],
+        "alerts": [],
+        "baseline": comparison
+        and {
+            "change": comparison.kind,
+            "one_time_usd": money_text(comparison.one_time),
+            "per_call_usd": money_text(comparison.per_call),
+            "calls_per_day": comparison.calls_per_day,
+            "monthly_usd": money_text(comparison.per_month),
+        },
+    }
+
+
+def annotations(check: Check) -> Iterator[str]:
+    for rejection in check.rejections:
+        yield _annotation("error", rejection.call, "invalid marker", _rejected(rejection))
+    for verdict in check.verdicts:
+        finding = verdict.finding
+        title = f"{finding.cause}{place(finding.at, finding.offset, finding.value_kind)}"
+        yield _annotation(
+            "error" if verdict.fails else "notice", verdict.call, title, f"{finding.detail} {finding.fix}"
+        )
+    if check.hit_rate_too_low:
+        yield f"::error title=hit rate::{_escaped(_too_low(check))}"
+
+
+def _annotation(level: str, call: Call, title: str, message: str) -> str:
+    properties = {"file": call.file, "line": str(max(call.line, 1)), "title": title}
+    listed = ",".join(f"{name}={_escaped(value, ':,')}" for name, value in properties.items())
+    return f"::{level} {listed}::{_escaped(message)}"
+
+
+def _escaped(text: str, also: str = "") -> str:
+    return "".join(
+        f"%{ord(letter):02X}" if letter < " " or letter in f"%{also}" else letter for letter in text
+    )

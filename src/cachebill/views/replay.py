@@ -1,0 +1,71 @@
+"""Policies side by side."""
+
+from cachebill.cache.replay import FLOOR, Outcome, Replay
+from cachebill.views import figures
+from cachebill.views.data import Record, money_text
+from cachebill.views.terminal import notes, table
+
+COLUMNS = ("policy", "cost_usd", "input_cost_usd", "saving_usd", "hit_rate", "times_floor", "pings")
+
+
+def replay_lines(replay: Replay, currency: str) -> list[str]:
+    header = ("policy", f"bill {currency}", "of it input", "saves", "hit rate", "× floor")
+    rows = [
+        (
+            outcome.policy + (f" ({figures.plural(outcome.pings, 'ping')})" if outcome.pings else ""),
+            figures.amount(outcome.cost),
+            figures.amount(outcome.input_cost),
+            figures.amount(replay.saving(outcome)),
+            figures.percent(outcome.hit_rate),
+            f"{ratio:.2f}" if (ratio := replay.times_floor(outcome)) else figures.UNKNOWN,
+        )
+        for outcome in replay.outcomes
+    ]
+    return [*table(header, rows), "", *notes(replay_notes(replay, currency))]
+
+
+def replay_notes(replay: Replay, currency: str) -> list[str]:
+    billed = figures.money(replay.billed, currency)
+    sentences = [f"The real bill for {figures.plural(replay.calls, 'call')} is {billed}."]
+    if replay.with_prompts and replay.model_error is not None:
+        sentences[0] += (
+            f" As sent, the model's input bill differs from the real one by {replay.model_error:+.1%}."
+        )
+    if replay.with_counters:
+        sentences.append(
+            f"{figures.plural(replay.with_counters, 'call')} show counters only: as sent they are billed as "
+            "recorded, and only their lifetime and keep-warm can vary."
+        )
+    if rest := replay.calls - replay.with_prompts - replay.with_counters:
+        sentences.append(
+            f"{figures.plural(rest, 'call')} show too little to replay, and cost the same in every row."
+        )
+    if replay.unpriced:
+        sentences.append(f"{figures.plural(replay.unpriced, 'call')} have no price and are in no amount.")
+    if any(outcome.policy == FLOOR for outcome in replay.outcomes):
+        sentences.append("The floor is a lower bound for markers alone; keep-warm can go below it.")
+    return sentences
+
+
+def outcome_record(replay: Replay, outcome: Outcome) -> Record:
+    return {
+        "policy": outcome.policy,
+        "cost_usd": money_text(outcome.cost),
+        "input_cost_usd": money_text(outcome.input_cost),
+        "saving_usd": money_text(replay.saving(outcome)),
+        "hit_rate": outcome.hit_rate,
+        "times_floor": replay.times_floor(outcome),
+        "pings": outcome.pings,
+    }
+
+
+def replay_record(replay: Replay) -> Record:
+    return {
+        "calls": replay.calls,
+        "calls_with_prompts": replay.with_prompts,
+        "calls_with_counters": replay.with_counters,
+        "unpriced_calls": replay.unpriced,
+        "billed_usd": money_text(replay.billed),
+        "model_error": replay.model_error,
+        "policies": [outcome_record(replay, outcome) for outcome in replay.outcomes],
+    }
