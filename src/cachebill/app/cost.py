@@ -1,6 +1,7 @@
 """Price one answer: `cachebill.cost()`."""
 
 from datetime import UTC, date, datetime
+from importlib import import_module
 from time import time as now
 from typing import Any
 
@@ -54,6 +55,9 @@ def _plain(body: Any) -> Any:
         return [_plain(chunk) for chunk in body]
     if hasattr(body, "model_dump"):  # the SDKs' pydantic models
         return body.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
+    if hasattr(message := getattr(body, "proto", body), "DESCRIPTOR"):  # xAI's SDK speaks gRPC
+        json_format = import_module("google.protobuf.json_format")
+        return json_format.MessageToDict(message, preserving_proto_field_name=True)
     if isinstance(content := getattr(body, "content", None), bytes):  # an HTTP response
         return content
     raise InputError(f"cannot read a {type(body).__name__}; pass a dict, bytes, text or an SDK's object")

@@ -14,7 +14,7 @@ from cachebill.core.money import Money, Stated, from_usd
 from cachebill.core.usage import NO_TOKENS, Rates, Tokens, Usage
 
 _PRICED_LIKE_TEXT = {"input_image", "input_video", "cache_read_image", "cache_read_video"}
-_WHOLE_BILLS = {"audio_second", "page", "rerank"}
+_PIECES = {"audio_second", "page", "rerank"}
 
 
 def price(call: Call) -> None:
@@ -66,25 +66,23 @@ def _price_run(
     call: Call, usage: Usage, model: str, tokens: Tokens, when: float, extras: dict[str, int] | None
 ) -> bool:
     """Add one run of a model to the call's cost. False if it has no price."""
-    quote = load_tariff(call.provider, model, usage.tier, usage.region, call.upstream).quote(
-        when, tokens.prompt
-    )
+    tariff = load_tariff(call.provider, model, usage.tier, usage.region, call.upstream)
+    quote = tariff.quote(when, tokens.prompt)
     if quote is None:
         return False
     cost = quote.rates.cost(tokens) + quote.request_fee
     estimated = quote.estimated
-    for kind in quote.guessed:
-        if getattr(tokens, kind):
-            # A cache rate has a stand-in. Input and output have none, unless the model is billed by time.
-            if not kind.startswith("cache") and not (
-                extras and extras.keys() & _WHOLE_BILLS & quote.units.keys()
-            ):
-                return False
-            estimated = True
+    by_the_piece = False  # as speech is billed by the second
     if extras:
         cost += _extras_cost(extras, quote)
-        if lacking := extras.keys() - quote.units.keys() - _PRICED_LIKE_TEXT:
-            if tokens == NO_TOKENS and lacking == extras.keys():
+        estimated |= bool(extras.keys() - quote.units.keys() - _PRICED_LIKE_TEXT)
+        by_the_piece = bool(extras.keys() & _PIECES & quote.units.keys())
+        if tokens == NO_TOKENS and not cost:
+            return False
+    for kind in quote.guessed:
+        if getattr(tokens, kind):
+            # Only cache rates have a stand-in.
+            if not (kind.startswith("cache") or by_the_piece):
                 return False
             estimated = True
     call.rates = quote.rates
@@ -97,9 +95,8 @@ def _price_passes(call: Call, usage: Usage, when: float) -> None:
     """Each pass has its own model and size. The call's own last one carries the fees and sets `rates`."""
     *others, last = sorted(usage.passes, key=lambda each: each.kind in ("message", "fallback"))
     priced = [_price_run(call, usage, each.model or call.model, each.tokens, when, None) for each in others]
-    if not _price_run(call, usage, last.model or call.model, last.tokens, when, usage.extras) or not all(
-        priced
-    ):
+    priced.append(_price_run(call, usage, last.model or call.model, last.tokens, when, usage.extras))
+    if not all(priced):
         call.rates = call.computed = None
         call.estimated = False
 

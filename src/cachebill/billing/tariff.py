@@ -71,7 +71,7 @@ class Tariff:
             own = _scaled(
                 own, sheet, _sheet([replace(case, prompt=0).last_of(self._listing.rows) or listed], day)
             )
-        exact = "input" in own or (self._listing.exact and listed is not None and listed.since <= day)
+        exact = "input" in own or (listed is not None and max(listed.since, self._listing.exact_since) <= day)
         sheet = _completed(sheet | own, rules)
         if self._tier:
             sheet, known = self._in_tier(sheet, case, rules)

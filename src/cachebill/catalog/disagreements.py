@@ -47,14 +47,14 @@ def disagreements(provider: str, model: str, day: date) -> list[Disagreement]:
     return found
 
 
-def standard_rates(rows: list[Price], day: date) -> dict[str, Money]:
-    """The day's rates in USD for a short prompt, whatever the upstream. Empty if there are none."""
-    if not (row := _standard_row(rows, day)):
+def standard_rates(rows: list[Price], day: date, upstream: str = "") -> dict[str, Money]:
+    """The day's rates in USD for a short prompt. Empty if there are none."""
+    if not (row := _standard_row(rows, day, upstream)):
         return {}
     per_usd = load_exchange_rate(row.currency, day).per_usd
     return {unit: round(rate / per_usd) for unit, rate in row.rates.items()}
 
 
-def _standard_row(rows: list[Price], day: date) -> Price | None:
-    plain = [row for row in rows if not (row.tier or row.above or row.hours or row.weekdays or row.upstream)]
+def _standard_row(rows: list[Price], day: date, upstream: str = "") -> Price | None:
+    plain = [r for r in rows if r.upstream == upstream and not (r.tier or r.above or r.hours or r.weekdays)]
     return max((row for row in reversed(plain) if row.since <= day), key=lambda row: row.since, default=None)

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from datetime import date
 from functools import cache
 from typing import Any
 
@@ -9,7 +10,7 @@ from msgspec import Struct, json
 from xxhash import xxh3_64_hexdigest
 
 from cachebill.catalog.base_prices import base_list, base_providers, base_version
-from cachebill.catalog.exchange_rates import history_file, load_fixed_rates
+from cachebill.catalog.exchange_rates import history_file, load_exchange_rate, load_fixed_rates
 from cachebill.catalog.fetched import load_fetched
 from cachebill.catalog.hosts import Host, host_named, load_hosts, maker_of, matches
 from cachebill.catalog.names import model_key, spellings, without_vendor
@@ -24,7 +25,7 @@ class Listing(Struct, frozen=True):
     """The catalog's rows for one model, oldest first."""
 
     rows: list[Price]
-    exact: bool = True  # False: they stand in for a price that the catalog lacks
+    exact_since: date = date.max  # before it, they only stand in for a price that the catalog lacks
 
 
 class Shelf(Struct):
@@ -63,7 +64,7 @@ def find_listing(provider: str, model: str, upstream: str = "") -> Listing:
     if host.router and (rows := _spelled_otherwise(host, model)):
         return _of_upstream(rows, upstream, pinned=False)
     if maker and (closed or maker is host) and (rows := _spelled_otherwise(maker, plain)):
-        return Listing(rows, exact=maker is host or maker.id in host.resells)
+        return Listing(rows, date.min if maker is host or maker.id in host.resells else date.max)
     return Listing([])
 
 
@@ -77,12 +78,13 @@ def _trust(row: Price) -> int:
 
 
 def _of_upstream(rows: list[Price], upstream: str, pinned: bool) -> Listing:
-    if upstream and (own := [row for row in rows if same_upstream(row.upstream, upstream)]):
-        return Listing(own)
     general = [row for row in rows if not row.upstream]
-    if len(general) == len(rows):
-        return Listing(rows, exact=pinned)
-    return Listing(general or [row for row in rows if row.upstream == rows[0].upstream], exact=False)
+    if upstream and (own := [row for row in rows if same_upstream(row.upstream, upstream)]):
+        start = own[0].since
+        return Listing([row for row in general if row.since < start] + own, date.min if pinned else start)
+    if pinned and len(general) == len(rows):
+        return Listing(rows, date.min)
+    return Listing(general or [row for row in rows if row.upstream == rows[0].upstream])
 
 
 def upstreams_of(provider: str, model: str) -> list[str]:
@@ -149,6 +151,8 @@ def load_own_prices() -> list[Price]:
     settings = load_settings()
     try:
         rows = list(read_prices(settings.section("prices", list[dict[str, Any]], []), source=FILE_NAME))
+        for row in rows:
+            load_exchange_rate(row.currency, date.max)
     except ValueError as error:
         raise SettingsError(f"{settings.path}: in [[prices]]: {error}") from None
     return sorted(rows, key=lambda row: (row.since, row.above, row.provider != "*", bool(row.upstream)))

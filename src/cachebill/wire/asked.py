@@ -18,12 +18,13 @@ class Asked(Struct, gc=False):
     thinking: Any = None
     generation_config: Any = None
     background_options: Any = None
+    modelId: Any = None
     generationConfig: Any = None
     outputConfig: Any = None
     additionalModelRequestFields: Any = None
 
     def model_name(self) -> str:
-        return text_at(self.model)
+        return text_at(self.model or self.modelId)
 
     def completion_window(self) -> str:
         return text_at(self.background_options, "completion_window")

@@ -52,8 +52,12 @@ def _without_usage(body: Body) -> Answer:
     )
 
 
-# A bare Responses usage looks like Anthropic's; a batch's usage is the sum of calls counted elsewhere.
-_BY_OBJECT: dict[str, Reader] = {"response": responses.read_answer, "batch": _without_usage}
+# Where the counts alone mislead. A batch's usage is the sum of calls that are counted elsewhere.
+_BY_OBJECT: dict[str, Reader] = {
+    "message": anthropic.read_answer,
+    "response": responses.read_answer,
+    "batch": _without_usage,
+}
 
 
 def answer_body(exchange: Exchange) -> tuple[Body, bool]:
@@ -90,7 +94,7 @@ def read_answer(body: Body) -> Answer:
     if isinstance(counts, dict):
         for key, read in _BY_USAGE_KEY.items():
             if key in counts:
-                kind = str(body.get("object")) if "input_tokens" in counts else ""
+                kind = str(body.get("type") or body.get("object")) if "input_tokens" in counts else ""
                 return _BY_OBJECT.get(kind, read)(body)
     elif counts is not None:
         raise InputError(f"`usage` is {type(counts).__name__}, not an object")

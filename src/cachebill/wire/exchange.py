@@ -53,11 +53,9 @@ def _assemble(exchange: Exchange, route: Route, body: Body, final: bool) -> Call
     requested = route.model or (asked.model_name() if asked else "")
     if answer.usage is None and not (route.inference or (not exchange.url and (answer.model or requested))):
         return None
-    host, response_id = route.host, answer.id or ""
-    model, upstream = (
-        (answer.model or requested or route.opaque_model).removeprefix("models/"),
-        route.upstream,
-    )
+    response_id = answer.id or ""
+    model = (answer.model or requested or route.opaque_model).removeprefix("models/")
+    host, upstream = route.host, route.upstream
     if host.id == UNKNOWN_HOST:
         host = load_likely_host(model, response_id[: response_id.find("-") + 1])
     if host.priced_as_requested and (route.model or (requested and same_model(requested, model))):
@@ -69,9 +67,8 @@ def _assemble(exchange: Exchange, route: Route, body: Body, final: bool) -> Call
     if usage:
         usage.lower_bound = not final
         _add_terms(usage, route, asked)
-        if host.unsplit_writes and usage.tokens.cache_write_short and asks_only_long_writes(exchange.request):
-            short = usage.tokens.cache_write_short
-            usage.tokens += Tokens(cache_write_short=-short, cache_write_long=short)
+        if host.unsplit_writes:
+            _split_writes(usage, exchange.request)
     call.response_id = response_id
     call.hint = answer.hint
     call.upstream = upstream
@@ -107,6 +104,11 @@ def _add_terms(usage: Usage, route: Route, asked: Asked | None) -> None:
         usage.tier = "batch"
     elif asked and not usage.tier and (window := asked.completion_window()):
         usage.tier = f"background-{window}"
+
+
+def _split_writes(usage: Usage, request: object) -> None:
+    if (written := usage.tokens.cache_write_short) and asks_only_long_writes(request):
+        usage.tokens += Tokens(cache_write_short=-written, cache_write_long=written)
 
 
 def _served_by_router(

@@ -14,7 +14,8 @@ _INFERENCE = re.compile(
     r"|:\w*(?:[gG]enerateContent|[eE]mbedContents?|[pP]redict)|/ai/run/.+)/?$"
 )
 _FREE = re.compile(
-    r"count[-_]?tokens|/input_tokens|/tokenize|/moderations|/threads/.+/(?:messages|steps)", re.I
+    r"count[-_]?tokens|/input_tokens|/tokenize|/moderations|/cachedContents/.|/threads/.+/(?:messages|steps)",
+    re.I,
 )
 _MODEL = re.compile(r"/model/(.+)/(?:converse|invoke)|/models/([^/:]+):|/deployments/([^/]+)|/ai/run/(.+)")
 _MODEL_ARN = re.compile(r"^arn:.*:(?:inference-profile|foundation-model)/")

@@ -109,9 +109,9 @@ def _fault(rows: list[Price], day: date) -> str:
         for unit, rate in row.rates.items():
             if not 0 <= rate <= (_DEAREST_FEE if unit in FEES else _DEAREST_TOKEN) * per_usd:
                 return f"its {unit} price is negative or far too high"
-    shelf = load_shelf(rows[0].provider)
-    known = standard_rates(shelf.trusted_rows(shelf.model_named(rows[0].model)), day)
-    offered = standard_rates([replace(row, upstream="") for row in rows], day)
+    shelf, upstream = load_shelf(rows[0].provider), rows[0].upstream
+    known = standard_rates(shelf.trusted_rows(shelf.model_named(rows[0].model)), day, upstream)
+    offered = standard_rates(rows, day, upstream)
     for unit in ("input", "output"):
         if (
             (old := known.get(unit))

@@ -56,6 +56,7 @@ class InclusiveUsage(Struct, gc=False):
     total_tokens: Count = 0
     cached_tokens: Count = 0
     num_cached_tokens: Count = 0  # Mistral
+    cached_prompt_text_tokens: Count = 0  # xAI over gRPC
     prompt_cache_hit_tokens: Count = 0  # DeepSeek
     cache_read_input_tokens: Count = 0
     cache_creation_input_tokens: Count = 0
@@ -95,6 +96,7 @@ class InclusiveUsage(Struct, gc=False):
             sent.cached_tokens
             or self.prompt_cache_hit_tokens
             or self.num_cached_tokens
+            or self.cached_prompt_text_tokens
             or self.cached_tokens
             or self.cache_read_input_tokens
         )
