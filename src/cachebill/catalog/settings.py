@@ -19,8 +19,10 @@ SECTIONS = (
     "discounts",
     "efforts",
     "hosts",
+    "pins",
     "price_rules",
     "prices",
+    "tokenizers",
 )
 
 
