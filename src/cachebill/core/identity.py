@@ -8,6 +8,7 @@ from xxhash import xxh3_128_hexdigest
 
 from cachebill.core.call import Call, Exchange
 
+LIVE = "live"  # the source of calls that the hook or the proxy saw
 # Joins a thread to its side threads, such as subagents: `main/side`.
 SIDE_THREAD = "/"
 # What one record of a call may know while another does not.
@@ -43,8 +44,9 @@ def exchange_record(exchange: Exchange, response_id: str = "", position: int = 0
 
 
 def record_key(call: Call) -> str:
-    """Equal for two records of one call in the same format."""
-    return f"{call.source}:{call.record or call.id}"
+    """Equal for two records of one call in the same format. A live call is its recorded exchange."""
+    source = "exchange" if call.source == LIVE else call.source
+    return f"{source}:{call.record or call.id}"
 
 
 def response_key(call: Call) -> str | None:
