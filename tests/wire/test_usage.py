@@ -30,6 +30,7 @@ def gemini(**counts):
         ),
         (completion(total_tokens=1100, **REASONED), Tokens(1000, output=60, reasoning=40)),
         (completion(total_tokens=1140, **REASONED), Tokens(1000, output=100, reasoning=40)),
+        (completion(total_tokens=1475, prompt_audio_seconds=3), Tokens(1375, output=100)),
         (completion(total_tokens=1162), Tokens(1000, output=100, reasoning=62)),
         (completion(prompt_tokens_details={"cached_tokens": 1300}), Tokens(0, 1000, output=100)),
         (completion(cache_read_input_tokens=5000), Tokens(1000, 5000, output=100)),

@@ -154,6 +154,8 @@ def _scaled(sheet: Sheet, new: Sheet, old: Sheet) -> Sheet:
 
 def _completed(sheet: Sheet, rules: PriceRules) -> Sheet:
     defaults = {unit: Fraction(per_unit(fee, PER[unit])) for unit, fee in rules.fees.items()}
+    if "audio_second" in sheet:  # audio that is billed by time is not billed by token too
+        defaults["input_audio"] = Fraction(0)
     if rules.one_write_price and "cache_write_short" in sheet:
         defaults["cache_write_long"] = sheet["cache_write_short"]
     elif rules.long_write_times_input and "input" in sheet:

@@ -144,7 +144,7 @@ class _ChatUsage(InclusiveUsage, gc=False):
     completion_tokens: Count = 0
     prompt_tokens_details: InputDetails | None = None
     completion_tokens_details: OutputDetails | None = None
-    prompt_audio_seconds: Count = 0  # Mistral
+    prompt_audio_seconds: Count = None  # Mistral, which counts audio tokens only in the total
     num_search_queries: Count = 0  # Perplexity
     citation_tokens: Count = 0
     search_units: Count = 0  # reranking
@@ -163,8 +163,8 @@ def read_answer(body: Body) -> Answer:
     counts = completion.usage
     output = counts.completion_tokens or 0
     prompt = counts.prompt_tokens
-    if prompt is None:
-        prompt = max(0, (counts.total_tokens or 0) - output)
+    if prompt is None or counts.prompt_audio_seconds is not None:
+        prompt = max(prompt or 0, (counts.total_tokens or 0) - output)
     usage = counts.split(prompt, output, counts.prompt_tokens_details, counts.completion_tokens_details)
     usage.tier = tier_named(completion.service_tier or counts.service_tier)
     if (
