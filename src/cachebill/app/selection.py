@@ -17,16 +17,23 @@ _DAYS_AGO = {"today": 0, "yesterday": 1}
 def make_selection(
     since: str | date | None = None,
     until: str | date | None = None,
-    timezone: str | None = None,
+    timezone: str | tzinfo | None = None,
     where: Iterable[tuple[str, str]] = (),
 ) -> Selection:
     """A day or a month counts in full, at either end."""
-    zone = find_zone(timezone)
+    zone = timezone if isinstance(timezone, tzinfo) else find_zone(timezone)
     first = _span(str(since), zone)[0] if since else None
     last = _span(str(until), zone)[1] if until else None
     if first is not None and last is not None and first >= last:
         raise InputError(f"since ({since}) must be before until ({until})")
     return Selection(first, last, tuple(where), zone)
+
+
+def condition(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key.strip() and equals):
+        raise InputError(f"--where takes KEY=VALUE, such as model=gpt-5.5, not {text!r}")
+    return key.strip(), value
 
 
 def find_zone(name: str | None) -> tzinfo:

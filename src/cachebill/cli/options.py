@@ -6,8 +6,7 @@ from typing import Any, TypeAlias
 
 import click
 
-from cachebill.app.selection import make_selection
-from cachebill.core.errors import InputError
+from cachebill.app.selection import condition, make_selection
 from cachebill.core.query import FIELDS, PERIODS, Selection, Traffic
 from cachebill.views.terminal import reading_progress, warn
 
@@ -55,16 +54,11 @@ def selection_options(handler: Handler) -> Handler:
         where: tuple[str, ...],
         **options: Any,
     ) -> Any:
-        return handler(*args, selection=make_selection(since, until, timezone, map(_pair, where)), **options)
+        return handler(
+            *args, selection=make_selection(since, until, timezone, map(condition, where)), **options
+        )
 
     return with_selection
-
-
-def _pair(condition: str) -> tuple[str, str]:
-    key, equals, value = condition.partition("=")
-    if not (key.strip() and equals):
-        raise InputError(f"--where takes KEY=VALUE, such as model=gpt-5.5, not {condition!r}")
-    return key.strip(), value
 
 
 def traffic_from(paths: tuple[str, ...], diagnosed: bool = True) -> Traffic:
