@@ -7,13 +7,18 @@ from pathlib import Path
 from benchmarks.harness import CACHEBILL, CORPUS, Bench, Row, alternate, time_command
 from benchmarks.transcripts import write_transcripts
 
-_PEER = "ccusage@20.0.24"
+PEER = "ccusage@20.0.24"
+
+
+def ccusage_binary(bench: Bench) -> Path:
+    # The Node launcher only starts this binary, and would add to the peer's time.
+    ccusage = next(bench.node_peer(PEER).glob("@ccusage/*/bin/ccusage"))
+    ccusage.chmod(0o755)
+    return ccusage
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    # The Node launcher only starts this binary, and would add to the peer's time.
-    ccusage = next(bench.node_peer(_PEER).glob("@ccusage/*/bin/ccusage"))
-    ccusage.chmod(0o755)
+    ccusage = ccusage_binary(bench)
     write_transcripts(bench.scratch / "synthetic", bench.scale)
     yield from _compare("synthetic", bench.scratch / "synthetic", ccusage)
     if (recorded := CORPUS / "logs/claude-code/claude-code.tar.gz").exists():
@@ -31,6 +36,6 @@ def _compare(kind: str, folder: Path, ccusage: Path) -> Iterator[Row]:
     )
     megabytes = sum(path.stat().st_size for path in folder.rglob("*.jsonl")) / 1e6
     name = f"report, {megabytes:,.0f} MB of {kind} transcripts"
-    yield Row(f"{name}: wall", "s", ours.wall, _PEER, theirs.wall)
-    yield Row(f"{name}: CPU", "s", ours.cpu, _PEER, theirs.cpu)
-    yield Row(f"{name}: memory", "MB", ours.peak_mb, _PEER, theirs.peak_mb)
+    yield Row(f"{name}: wall", "s", ours.wall, PEER, theirs.wall)
+    yield Row(f"{name}: CPU", "s", ours.cpu, PEER, theirs.cpu)
+    yield Row(f"{name}: memory", "MB", ours.peak_mb, PEER, theirs.peak_mb)

@@ -1,6 +1,9 @@
 """Calls for ledger and alert tests."""
 
 import random
+import subprocess
+import sys
+import time
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -8,6 +11,7 @@ from msgspec.structs import replace
 from cachebill.core.call import Call
 from cachebill.core.miss import Cause, Miss
 from cachebill.core.usage import Rates, Tokens, Usage
+from cachebill.ledger.open import open_ledger
 
 DAY = 86400
 # Clocks in Europe and America go back within the three weeks after this.
@@ -51,3 +55,21 @@ def varied_calls(count, days=20, seed=1):
             {"started": START + number // 20 * 900},
         ]
         yield replace(call, **oddities[number % 20]) if number % 20 < len(oddities) else call
+
+
+def start_writer(location, seed, count, pause=0):
+    """A process that stores its own calls one by one, and with each one that all writers store."""
+    return subprocess.Popen([sys.executable, "-P", __file__, *map(str, (location, seed, count, pause))])
+
+
+def _write(location, seed, count, pause):
+    with open_ledger(location) as ledger:
+        for pair in zip(
+            varied_calls(int(count), seed=int(seed)), varied_calls(int(count), seed=0), strict=True
+        ):
+            ledger.add(pair)
+            time.sleep(float(pause))
+
+
+if __name__ == "__main__":
+    _write(*sys.argv[1:])

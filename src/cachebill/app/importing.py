@@ -1,6 +1,6 @@
 """Bring calls into the ledger, diagnosed as if its history and they had been read together."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec import json
@@ -20,28 +20,26 @@ _MARGINS = (30 * DAY, 2 * DAY, 2 * HOUR, 0)
 _HISTORY_CALLS = 20_000
 
 
-def import_calls(ledger: Ledger, calls: Iterable[Call]) -> Added:
+def import_calls(ledger: Ledger, calls: Sequence[Call]) -> Added:
     """Unpriced calls in time order, their prompts fingerprinted under `ledger.key`."""
     if not (news := list(ledger.news(calls))):
         return Added()
     for call in news:
         price(call)
-    prompted, is_whole = _prompted_history(ledger, news)
-    history = {record_key(call): call for call in (*prompted, *_thread_history(ledger, news))}
-    verdicts = {key: _verdict(call) for key, call in history.items()}
+    stored = (*_prompted_history(ledger, news), *_thread_history(ledger, news))
+    history = {record_key(call): call for call in stored}
+    for call in calls:
+        if call.prompt and (copy := history.get(record_key(call))):
+            copy.prompt = call.prompt  # with its text, which locates a change to the byte
+
+    # A stored verdict may rest on text or on calls that are gone. It stands unless the news change it.
+    diagnose(in_time_order(list(history.values())))
+    verdicts = {id(call): _verdict(call) for call in history.values()}
     together = in_time_order(distinct([*history.values(), *news]))
     diagnose(together)
-
-    # Without all that came before them, the verdicts on earlier calls would only get worse.
-    first = 0 if is_whole else min((call.started or 0 for call in news), default=0)
-
-    def is_due(call: Call) -> bool:
-        key = record_key(call)
-        if history.get(key) is not call:  # new, or merged with something new
-            return True
-        return (call.started or 0) >= first and _verdict(call) != verdicts[key]
-
-    return ledger.add(filter(is_due, together), catalog_version())
+    return ledger.add(
+        [call for call in together if _verdict(call) != verdicts.get(id(call))], catalog_version()
+    )
 
 
 def _verdict(call: Call) -> bytes:
@@ -59,11 +57,9 @@ def _thread_history(ledger: Ledger, news: list[Call]) -> list[Call]:
     return list(ledger.calls(Selection(first, last + DAY, threads.where)))
 
 
-def _prompted_history(ledger: Ledger, news: list[Call]) -> tuple[list[Call], bool]:
-    """The stored calls with prompts around the new ones, and whether they are all there ever were."""
-    is_whole = ledger.pruned_before() is None
+def _prompted_history(ledger: Ledger, news: list[Call]) -> list[Call]:
     if not any(call.prompt for call in news):
-        return [], is_whole
+        return []
     windows = [Selection()]
     if times := [call.started for call in news if call.prompt and call.started is not None]:
         windows += [Selection(min(times) - margin, max(times) + margin) for margin in _MARGINS]
@@ -73,5 +69,5 @@ def _prompted_history(ledger: Ledger, news: list[Call]) -> tuple[list[Call], boo
         counts = {source or "": total.calls for (source,), total in totals.items() if source not in agents}
         if sum(counts.values()) <= max(_HISTORY_CALLS, len(news)):
             stored = ledger.calls(window.narrowed("source", counts)) if counts else ()
-            return [call for call in stored if call.prompt], is_whole and window is windows[0]
-    return [], False
+            return [call for call in stored if call.prompt]
+    return []

@@ -1,16 +1,21 @@
 """Alerts on what the provider did: billed more than its list, or served another model."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime, time
 from itertools import groupby
 
 from cachebill.billing.days import Day, busy, is_lasting, last_day_if_over, pooled
 from cachebill.billing.price import rates_for
+from cachebill.catalog.names import without_vendor
 from cachebill.core.alert import Alert, AlertKind, rounded_usd
 from cachebill.core.query import Total
+from cachebill.core.usage import Rates
 
 # Rounding and exchange rates stay below this.
 _TOLERATED_PERCENT = 2
+_RELEASE_DATE = re.compile(r"\d{3,8}")
 
 
 def billed_above_list(days: list[Day], model: str | None, app: str | None) -> Iterator[Alert]:
@@ -48,8 +53,8 @@ def model_substituted(
     when = datetime.combine(days[-1].date, time(), UTC).timestamp()
     size = total.tokens.prompt // total.calls
     asked_for, got = (rates_for(provider, model, when, size) for model in (requested, served))
-    if got and not asked_for:
-        return  # no model's name, but a deployment's or that of a router's automatic choice
+    if _is_alias(requested, served, asked_for, got):
+        return
     extra = got.cost(total.tokens) - asked_for.cost(total.tokens) if got and asked_for else None
     yield Alert(
         kind=AlertKind.MODEL_SUBSTITUTED,
@@ -61,3 +66,17 @@ def model_substituted(
         likely_cause=f"A fallback or routing rule at {provider} answered {total.calls:,} of these calls.",
         per_day=None if extra is None else extra // len(days),
     )
+
+
+def _is_alias(requested: str, served: str, asked_for: Rates | None, got: Rates | None) -> bool:
+    """Whether the requested name only points to a model, as `gpt-4` does to `gpt-4-0613`."""
+    if got and not asked_for:
+        return True  # a deployment, or a router's automatic choice
+    wanted, given = (re.split("[-._ ]", without_vendor(model)) for model in (requested, served))
+    dropped, added = Counter(wanted) - Counter([*given, "0"]), Counter(given) - Counter(wanted)
+    if "latest" in dropped or (not dropped and added and all(map(_RELEASE_DATE.fullmatch, added))):
+        return True
+    # At the same price, `grok-3-mini-high` is a mode of `grok-3-mini`, and `deepseek-chat` names no version.
+    is_versioned = any(map(str.isdigit, requested))
+    is_variant = not dropped and bool(added) and not any(map(str.isdigit, added))
+    return got is not None and got == asked_for and (is_variant or not is_versioned)

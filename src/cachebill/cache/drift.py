@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from math import sqrt
-from statistics import median
+from statistics import median, stdev
 from typing import NamedTuple
 
 from cachebill.billing.days import LASTING_DAYS, Day, busy, is_lasting, last_day_if_over, pooled
@@ -13,8 +13,10 @@ from cachebill.core.query import Total
 _HIT_RATE_FALL = 0.1
 _LIFETIME_SHIFT = 0.5
 _BASELINE_DAYS = 28
-# A shift must exceed this many standard deviations, both between days and of chance within them.
-_DEVIATIONS = 3
+_TELLING_DAYS = 5
+# A shift must exceed so many standard deviations: of the differences between days, and of chance
+# among calls. The second is high because every stretch of days is tried.
+_DAY_DEVIATIONS, _CHANCE_DEVIATIONS = 3, 4.5
 _MAD_TO_DEVIATION = 1.48
 
 
@@ -106,7 +108,9 @@ def _is_real(shift: Shift, share: _Share, least: float) -> bool:
     before, after = map(pooled, shift)
     overall = share(before + after)
     chance = sqrt(overall * (1 - overall) * (1 / before.calls + 1 / after.calls))
-    return fall >= max(least, _DEVIATIONS * sqrt(between_days**2 + chance**2))
+    if len(earlier) >= _TELLING_DAYS:  # traffic can be far steadier than independent calls would be
+        chance = min(chance, 2 * stdev(earlier) * sqrt(1 / len(earlier) + 1 / len(later)))
+    return fall >= max(least, _DAY_DEVIATIONS * between_days, _CHANCE_DEVIATIONS * chance)
 
 
 def _extra_per_day(shift: Shift) -> Money | None:

@@ -37,13 +37,14 @@ class SpoolingLedger(Ledger):
             self._try_to_catch_up()
 
     def _find_key(self, store: ClickHouseStore, secret: str, copy: Path) -> bytes:
-        if secret:
-            return blake2b(os.fsencode(secret), digest_size=KEY_BYTES).digest()
+        own = blake2b(os.fsencode(secret), digest_size=KEY_BYTES).digest() if secret else None
         try:
             key = bytes.fromhex(store.about.key)
         except Outage:
             self._retry_at = time.monotonic()
-            return key_in(copy)
+            return own or key_in(copy)
+        if own:
+            return own
         if not key:
             raise LedgerError(
                 f"{store.name} does not hold its key. Set {_KEY_VARIABLE} as on the other hosts"

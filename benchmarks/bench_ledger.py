@@ -1,0 +1,89 @@
+"""Grouped totals from the ledger. The usual size is a million calls, and the large one ten million."""
+
+import os
+import random
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+from benchmarks.harness import CACHEBILL, Bench, Row, alternate, time_command
+from cachebill.app.alerts import find_alerts
+from cachebill.app.selection import make_selection
+from cachebill.billing.price import price
+from cachebill.catalog.prices import catalog_version
+from cachebill.core.call import Call
+from cachebill.core.miss import Cause, Miss
+from cachebill.core.usage import Tokens, Usage
+from cachebill.ledger.ledger import Ledger
+from cachebill.ledger.open import open_ledger
+
+_MODELS = ("claude-sonnet-4-5", "claude-opus-4-5", "claude-haiku-4-5")
+_MONTH = "2026-10"
+_START = datetime(2026, 9, 30, 12, tzinfo=UTC).timestamp()
+_SECONDS = 32 * 86400
+_CUSTOMERS = 1000
+_ZONES = ("UTC", "Europe/Berlin", "Asia/Kolkata")
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    folder = bench.scratch / "sqlite"
+    return measure(bench, "SQLite", str(folder / "ledger.sqlite"), folder)
+
+
+def measure(bench: Bench, kind: str, location: str, folder: Path) -> Iterator[Row]:
+    count = round(1_000_000 * bench.scale)
+    os.environ["CACHEBILL_LEDGER"] = location
+    name = f"{kind} ledger, {count:,} calls"
+    with open_ledger() as ledger:
+        started = time.process_time()
+        ledger.add(_calls(count), catalog_version())
+        yield Row(f"{name}: making and storing them", "calls/CPU-s", count / (time.process_time() - started))
+        yield Row(f"{name}: first read", "s", _seconds(lambda: ledger.totals(make_selection(), [])))
+        for zone in _ZONES:
+            yield Row(
+                f"{name}: overview in {zone}", "s", min(_seconds(_overview, ledger, zone) for _ in range(3))
+            )
+    for zone in _ZONES:
+        month = ["--since", _MONTH, "--until", _MONTH, "--timezone", zone]
+        command = [*CACHEBILL, "report", "--by", "customer", "--json", *month]
+        [timing] = alternate(lambda command=command: time_command(command))
+        yield Row(f"{name}: `report` of a month by customer in {zone}", "s", timing.wall)
+    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    yield Row(f"{name}: disk for each", "bytes", size / count)
+
+
+def _calls(count: int) -> Iterator[Call]:
+    choose = random.Random(1)
+    for number in range(count):
+        bits = choose.getrandbits
+        missed = choose.random() < 0.1
+        tokens = Tokens(bits(8), 0 if missed else bits(16), bits(16 if missed else 10), 0, bits(10))
+        call = Call(
+            f"{bits(128):032x}",
+            _START + number * _SECONDS / count,
+            "anthropic",
+            choose.choice(_MODELS),
+            Usage(tokens),
+            source="live",
+            response_id=f"msg_{bits(96):024x}",
+            first_byte_ms=300 + 900 * choose.random(),
+            labels={"app": f"app-{bits(2)}", "customer": f"customer-{choose.randrange(_CUSTOMERS)}"},
+            miss=Miss(choose.choice(list(Cause)[:4]), 1000, bits(44)) if missed else None,
+        )
+        price(call)
+        yield call
+
+
+def _overview(ledger: Ledger, zone: str) -> None:
+    """The totals and alerts on the dashboard's first page."""
+    selection = make_selection(timezone=zone)
+    for key in ("day", "model", "upstream", "cause", *ledger.tag_keys()):
+        ledger.totals(selection, [key])
+    find_alerts(ledger, selection)
+
+
+def _seconds(work: Callable[..., object], *arguments: object) -> float:
+    started = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - started
