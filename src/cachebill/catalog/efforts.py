@@ -16,9 +16,12 @@ SCALE: tuple[Effort, ...] = get_args(Effort)
 class EffortRules(Struct, frozen=True, forbid_unknown_fields=True):
     accepted: tuple[Effort, ...] = ()  # none: the model takes no effort, or we do not know
     refused_by_dialect: dict[str, tuple[Effort, ...]] = {}
+    needs_thinking: tuple[Effort, ...] = ()  # refused where a request switches thinking off
     default: Effort | Literal[""] = ""
     budgets: dict[Effort, int] = {}  # thinking tokens per level, for models that take only a budget
+    refuses_budget: bool = False  # a thinking budget is an error
     changes_in_place: bool = False  # an item in the conversation changes it and keeps the cache
+    api: Literal["anthropic", "converse", "responses", "chat", "gemini"] = "chat"  # of the host's own SDK
 
     def levels(self, dialect: str = "") -> list[Effort]:
         refused = self.refused_by_dialect.get(dialect, ())

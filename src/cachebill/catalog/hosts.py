@@ -32,6 +32,8 @@ class Host(Struct, frozen=True, forbid_unknown_fields=True):
     id: str
     base_url: str = ""
     key_variable: str = ""
+    dialects: tuple[str, ...] = ("chat",)  # the APIs that a probe uses; the first unless told
+    chat_limit_field: str = ""  # the output limit of Chat Completions, where `max_tokens` is refused
     names: tuple[str, ...] = ()  # host names besides that of `base_url`, with wildcards
     aliases: tuple[str, ...] = ()  # what other tools' logs call it
     url_pattern: str = ""  # its groups `region` and `upstream` are read from the URL

@@ -67,7 +67,7 @@ def answer_body(exchange: Exchange) -> tuple[Body, bool]:
         whole = body is not None and exchange.status < 400 and not exchange.interrupted
         body, final = _parse(exchange.stream if body is None else body, whole)
     if "usage_metadata" in body:  # Google's SDK saves its answers in Python's spelling
-        body = _camel_case(body)
+        body = camel_case(body)
     elif "result" in body and isinstance(body["result"], dict):  # Cloudflare's envelope
         body = body["result"]
     return body, final
@@ -117,11 +117,11 @@ def text_at(body: Any, *path: str) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _camel_case(value: Any) -> Any:
+def camel_case(value: Any) -> Any:
     if isinstance(value, list):
-        return [_camel_case(item) for item in value]
+        return [camel_case(item) for item in value]
     if isinstance(value, dict):
         return {
-            re.sub(r"_(\w)", lambda m: m[1].upper(), key): _camel_case(item) for key, item in value.items()
+            re.sub(r"_(\w)", lambda m: m[1].upper(), key): camel_case(item) for key, item in value.items()
         }
     return value
