@@ -11,6 +11,7 @@ from cachebill.billing.price import load_tariff
 from cachebill.billing.tariff import Quote
 from cachebill.catalog.cache_rules import CacheRules, rules_for
 from cachebill.catalog.disagreements import Disagreement, disagreements
+from cachebill.catalog.efforts import EffortRules, efforts_for
 from cachebill.catalog.hosts import host_named, maker_of
 from cachebill.catalog.names import without_vendor
 from cachebill.catalog.price_rows import Price
@@ -51,6 +52,7 @@ class ModelPrices(Struct):
     history: list[Price]
     disagreements: list[Disagreement]
     cache_rules: CacheRules
+    efforts: EffortRules
 
 
 def look_up(model: str, when: datetime, provider: str = "") -> ModelPrices:
@@ -79,6 +81,7 @@ def look_up(model: str, when: datetime, provider: str = "") -> ModelPrices:
             for each in disagreements(*pair, when.date())
         ],
         rules_for(first.provider, first.model, when.timestamp()),
+        efforts_for(first.provider, first.model),
     )
 
 

@@ -5,19 +5,24 @@ from typing import Any
 from msgspec import json
 from msgspec.structs import replace
 
+from cachebill.app.effort_switch import switch_effort
 from cachebill.cache.replay import Switches
 from cachebill.catalog.cache_rules import rules_for
+from cachebill.catalog.pins import check_upstream
 from cachebill.core.call import Call, Exchange
 from cachebill.core.prompt import MarkerPlan, Prompt, PromptTree
 from cachebill.wire.editing import apply_plan, sort_tools
 from cachebill.wire.exchange import read_call
-from cachebill.wire.rawjson import open_object
+from cachebill.wire.pins import set_pin
+from cachebill.wire.rawjson import open_object, says_the_same
 
 _MOST_CONVERSATIONS = 50_000
 
 
 class Rewriter:
     def __init__(self, tree: PromptTree, switches: Switches) -> None:
+        if switches.pin is not None:
+            check_upstream(switches.pin)
         self._tree, self._switches = tree, switches
         # The openings of the conversations whose tools we have sorted from their first turn on.
         self.sorted_from_start: dict[int, None] = {}
@@ -26,7 +31,21 @@ class Rewriter:
         """The request with the switches applied, and the call that it makes."""
         if self._switches.stable_tools:
             exchange, call = self._with_stable_tools(exchange, call, notes)
+        if self._switches.effort or self._switches.pin:
+            exchange, call = self._with_effort_and_pin(exchange, call, notes)
         return exchange, call
+
+    def _with_effort_and_pin(self, exchange: Exchange, call: Call, notes: list[str]) -> tuple[Exchange, Call]:
+        if call.prompt is None:
+            return exchange, call
+        body, headers = open_object(exchange.request), dict(exchange.request_headers or {})
+        if level := self._switches.effort:
+            switch_effort(body, headers, call, level, notes)
+        if (pin := self._switches.pin) and not set_pin(body, call.provider, pin):
+            notes.append(f"{call.model} at {call.provider} was not pinned: no way to ask for that is known")
+        if says_the_same(body, open_object(exchange.request)):
+            return exchange, call
+        return self._reread(replace(exchange, request_headers=headers), body)
 
     def _with_stable_tools(self, exchange: Exchange, call: Call, notes: list[str]) -> tuple[Exchange, Call]:
         prompt, rules = call.prompt, rules_for(call.provider, call.model)
@@ -47,7 +66,7 @@ class Rewriter:
         return edited, stable
 
     def _may_reorder(self, stable: Prompt) -> bool:
-        """Thinking is signed together with the tools as they were sent, so a conversation keeps its first order."""
+        """Thinking is signed together with the tools, so a conversation keeps its first order."""
         path = stable.tip.path()
         opening = next((n.parent for n in path if n.block.role == "assistant" and n.parent), stable.tip).id
         openings = self.sorted_from_start

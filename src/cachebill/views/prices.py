@@ -13,6 +13,7 @@ from cachebill.billing.gaps import Gap
 from cachebill.billing.tariff import Quote
 from cachebill.catalog.cache_rules import CacheRules, Family
 from cachebill.catalog.disagreements import Disagreement
+from cachebill.catalog.efforts import EffortRules
 from cachebill.catalog.fetched import load_fetched
 from cachebill.catalog.price_rows import FEES, MILLION, PER, Price
 from cachebill.core.money import Money, to_usd
@@ -52,6 +53,7 @@ def prices_record(prices: ModelPrices) -> Record:
         "offers": [offer_record(offer) for offer in prices.offers],
         "disagreements": [_disagreement_record(each) for each in prices.disagreements],
         "cache_rules": prices.cache_rules,
+        "efforts": structs.asdict(prices.efforts) | {"accepted": prices.efforts.levels()},
     }
 
 
@@ -107,6 +109,7 @@ def prices_lines(prices: ModelPrices, converter: Converter) -> Iterator[str]:
     ]
     yield from paragraph("; ".join(others), label="Also:   ")
     yield from paragraph(_cache_sentence(prices.cache_rules), label="Cache:  ")
+    yield from paragraph(_effort_sentence(prices.efforts), label="Effort: ")
     yield from paragraph(_origin(first.quote.row), label="Source: ")
     if len(prices.history) > 1:
         yield from ("", *_history_lines(prices.history))
@@ -169,6 +172,20 @@ def _cache_sentence(rules: CacheRules) -> str:
     )
     sentence = f"{_FAMILIES[rules.family]}, from {rules.minimum:,} tokens, for {lifetimes}"
     return sentence if rules.documented else f"not documented; assumed {sentence}"
+
+
+def _effort_sentence(rules: EffortRules) -> str:
+    if not rules.levels():
+        return "no levels are known"
+    parts = [", ".join(level + " (default)" * (level == rules.default) for level in rules.levels())]
+    parts += [
+        f"not {' or '.join(levels)} in the {api} API" for api, levels in rules.refused_by_dialect.items()
+    ]
+    if not rules.accepted:
+        parts.append("sent as a thinking budget")
+    if rules.changes_in_place:
+        parts.append("can change within a conversation and keep the cache")
+    return "; ".join(parts)
 
 
 def _disagreement_record(each: Disagreement) -> Record:

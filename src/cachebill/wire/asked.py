@@ -3,61 +3,30 @@
 import re
 from typing import Any
 
-from msgspec import Raw, Struct, convert, json
+from msgspec import Raw, Struct, json
 
-from cachebill.wire.bodies import text_at, value_at
+from cachebill.wire.bodies import text_at
+from cachebill.wire.effort_items import effort_in_force
+from cachebill.wire.rawjson import find, open_object
 
 
 class Asked(Struct, gc=False):
-    """Fields are untyped, since a request that the provider rejected is still a call."""
-
-    model: Any = None
-    reasoning_effort: Any = None
-    reasoning: Any = None
-    output_config: Any = None
-    thinking: Any = None
-    generation_config: Any = None
-    background_options: Any = None
-    modelId: Any = None
-    generationConfig: Any = None
-    outputConfig: Any = None
-    additionalModelRequestFields: Any = None
-
-    def model_name(self) -> str:
-        return text_at(self.model or self.modelId)
-
-    def completion_window(self) -> str:
-        return text_at(self.background_options, "completion_window")
-
-    def effort(self) -> str:
-        """The level asked for; a thinking budget reads `budget:N`."""
-        extra = self.additionalModelRequestFields
-        gemini = self.generationConfig or self.generation_config
-        config = value_at(gemini, "thinkingConfig") or value_at(gemini, "thinking_config") or gemini
-        level = (
-            text_at(self.reasoning_effort)
-            or text_at(self.reasoning or self.output_config or self.outputConfig, "effort")
-            or text_at(extra, "output_config", "effort")
-            or text_at(config, "thinkingLevel")
-            or text_at(config, "thinking_level")
-        )
-        budget = (
-            value_at(self.thinking or value_at(extra, "thinking"), "budget_tokens")
-            or value_at(self.reasoning, "max_tokens")
-            or value_at(config, "thinkingBudget")
-            or value_at(config, "thinking_budget")
-        )
-        return level.lower() or (f"budget:{budget}" if isinstance(budget, int) and budget > 0 else "")
+    model: str
+    effort: str
+    completion_window: str
 
 
 _MARKER = re.compile(rb'"cache_control"\s*:\s*\{([^}]*)')
-_decode = json.Decoder(Asked).decode
 
 
 def read_request(request: Any) -> Asked | None:
-    """None for no request, and for one that is no JSON object, such as an upload."""
+    """None for one that is no JSON, such as an upload. A request that the provider rejected is still read."""
     try:
-        return _decode(request) if isinstance(request, bytes | Raw | str) else convert(request, Asked)
+        text = request.encode() if isinstance(request, str) else request
+        body = request if isinstance(request, dict) else open_object(text)
+        model = find(body, ("model",)) or find(body, ("modelId",))
+        window = find(body, ("background_options", "completion_window"))
+        return Asked(text_at(model), effort_in_force(body), text_at(window))
     except ValueError:
         return None
 

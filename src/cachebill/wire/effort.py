@@ -33,7 +33,31 @@ def set_effort(body: dict[str, Any], dialect: str, effort: str | int) -> None:
     for path in (*level_paths, *budget_paths):
         if path != chosen:
             drop(body, path)
-    layout.switch_thinking(body, effort)
+    if switch := _thinking_switch(dialect):
+        _switch_thinking(body, switch, effort)
+
+
+def thinks_freely(body: dict[str, Any], dialect: str) -> bool:
+    """False where the request switches thinking off, in whole or in part."""
+    switch = _thinking_switch(dialect)
+    return not switch or find(body, (*switch, "type")) not in ("disabled", "between_tools")
+
+
+def _thinking_switch(dialect: str) -> Path:
+    """Where Claude's `thinking` object stands."""
+    return next((path[:-1] for path in LAYOUTS[dialect].budget_paths if path[-2] == "thinking"), ())
+
+
+def _switch_thinking(body: dict[str, Any], switch: Path, effort: str | int) -> None:
+    """Make its type agree with the level or budget that was just set."""
+    kind = (*switch, "type")
+    if isinstance(effort, str):
+        if find(body, kind) == "enabled":
+            put(body, kind, "adaptive")
+    elif find(body, (*switch, "budget_tokens")):
+        put(body, kind, "enabled")
+    elif find(body, switch):
+        put(body, switch, {"type": "disabled"})
 
 
 def _in_use(body: dict[str, Any], paths: tuple[Path, ...]) -> Path:

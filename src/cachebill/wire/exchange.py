@@ -12,6 +12,7 @@ from cachebill.wire.answer import Answer, Body
 from cachebill.wire.asked import Asked, asks_only_long_writes, read_request
 from cachebill.wire.bodies import answer_body, read_answer, text_at
 from cachebill.wire.converse.usage import read_headers
+from cachebill.wire.prompts import split_prompt
 from cachebill.wire.route import Route, load_likely_host, load_route
 from cachebill.wire.stated import stated_cost
 
@@ -41,8 +42,6 @@ def read_call(exchange: Exchange, tree: PromptTree | None = None, *, self_dated:
         if isinstance(created, int | float) and _EARLIEST < created < _LATEST:
             call.started = float(created)
     if tree is not None and exchange.request is not None:
-        from cachebill.wire.prompts import split_prompt
-
         call.prompt = split_prompt(exchange, tree)
     return call
 
@@ -50,7 +49,7 @@ def read_call(exchange: Exchange, tree: PromptTree | None = None, *, self_dated:
 def _assemble(exchange: Exchange, route: Route, body: Body, final: bool) -> Call | None:
     answer = read_answer(body)
     asked = None if exchange.request is None else read_request(exchange.request)
-    requested = route.model or (asked.model_name() if asked else "")
+    requested = route.model or (asked.model if asked else "")
     if answer.usage is None and not (route.inference or (not exchange.url and (answer.model or requested))):
         return None
     response_id = answer.id or ""
@@ -72,7 +71,7 @@ def _assemble(exchange: Exchange, route: Route, body: Body, final: bool) -> Call
     call.response_id = response_id
     call.hint = answer.hint
     call.upstream = upstream
-    call.effort = asked.effort() if asked else ""
+    call.effort = asked.effort if asked else ""
     if not call.effort and "reasoning" in body:
         call.effort = text_at(body, "reasoning", "effort")
     if requested and requested != model and not same_model(requested, model):
@@ -102,7 +101,7 @@ def _add_terms(usage: Usage, route: Route, asked: Asked | None) -> None:
     usage.region = usage.region or route.region
     if route.batch:
         usage.tier = "batch"
-    elif asked and not usage.tier and (window := asked.completion_window()):
+    elif asked and not usage.tier and (window := asked.completion_window):
         usage.tier = f"background-{window}"
 
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from cachebill.catalog.cache_rules import CacheRules, Family
 from cachebill.core.prompt import Level, Lifetime, MarkerPlan, Node
-from cachebill.wire.rawjson import Path, find, opened, put
+from cachebill.wire.rawjson import Path, find, opened
 
 CACHE_CONTROL = "cache_control"
 
@@ -27,6 +27,10 @@ class Layout:
     sections: ClassVar[tuple[Section, ...]]
     setting_paths: ClassVar[dict[str, tuple[Path, ...]]] = {}
     budget_paths: ClassVar[tuple[Path, ...]] = ()  # of the thinking budget that came before effort levels
+    output_limit_path: ClassVar[Path] = ()  # of a limit that a budget must stay below
+    turns_levels_into_budgets: ClassVar[bool] = False
+    effort_item_beta: ClassVar[str] = ""
+    effort_item_comes_first: ClassVar[bool] = False  # before the user turn that it is meant for
     server_state: ClassVar[tuple[str, ...]] = ()  # fields that refer to a prefix kept by the server
     marker_keys: ClassVar[tuple[str, ...]] = (CACHE_CONTROL,)
 
@@ -52,19 +56,9 @@ class Layout:
     def write_marker(self, parts: list[Any], position: int, lifetime: Lifetime, rules: CacheRules) -> None:
         opened(parts, position)[CACHE_CONTROL] = cache_control(lifetime, rules)
 
-    def switch_thinking(self, body: dict[str, Any], effort: str | int) -> None:
-        """Make Claude's `thinking.type` agree with the level or budget that was just set."""
-        path = next((path[:-1] for path in self.budget_paths if path[-2] == "thinking"), None)
-        thinking = find(body, path) if path else None
-        if not path or not isinstance(thinking, dict):
-            return
-        if "budget_tokens" not in thinking:
-            if isinstance(effort, str) and opened(thinking, "type") == "enabled":
-                thinking["type"] = "adaptive"
-        elif effort:
-            thinking["type"] = "enabled"
-        else:
-            put(body, path, {"type": "disabled"})
+    def effort_item(self, body: dict[str, Any]) -> dict[str, Any] | None:
+        """A turn that changes the effort once it is given a level. None: this request can hold none."""
+        return None
 
     def text_as_list(self, section: Section, text: str) -> list[Any]:
         return [{"role": "user", "content": text} if section.part_keys else self.text_part(text)]

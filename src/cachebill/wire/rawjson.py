@@ -50,3 +50,10 @@ def drop(body: dict[str, Any], path: Path) -> None:
 
 def parsed(value: Any) -> Any:
     return json.decode(value if isinstance(value, Raw) else json.encode(value))
+
+
+def says_the_same(edited: dict[str, Any], original: dict[str, Any]) -> bool:
+    """Only the fields that were opened are parsed."""
+    return edited.keys() == original.keys() and all(
+        isinstance(value, Raw) or parsed(value) == parsed(original[key]) for key, value in edited.items()
+    )

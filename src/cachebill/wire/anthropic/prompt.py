@@ -1,6 +1,6 @@
 """The prompt of an Anthropic Messages request."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from cachebill.core.prompt import Level
 from cachebill.wire.layout import Layout, Section
@@ -22,4 +22,9 @@ class AnthropicLayout(Layout):
         "speed": (("speed",),),
     }
     budget_paths = (("thinking", "budget_tokens"),)
+    output_limit_path = ("max_tokens",)
+    effort_item_beta = "mid-conversation-output-config-2026-07-01"
     server_state = ("thread",)
+
+    def effort_item(self, body: dict[str, Any]) -> dict[str, Any] | None:
+        return {"role": "system", "content": []}

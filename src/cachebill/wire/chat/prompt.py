@@ -29,6 +29,7 @@ class ChatLayout(Layout):
         "cache_key": (("prompt_cache_key",),),
     }
     budget_paths: ClassVar[tuple[Path, ...]] = (("reasoning", "max_tokens"), ("thinking", "budget_tokens"))
+    turns_levels_into_budgets = True
     marker_keys = (CACHE_CONTROL, _BREAKPOINT)
 
     def is_markable(self, section: Section, role: str, kind: str) -> bool:

@@ -22,6 +22,7 @@ class ConverseLayout(Layout):
         "output_format": (("outputConfig", "textFormat"),),
     }
     budget_paths = (("additionalModelRequestFields", "thinking", "budget_tokens"),)
+    output_limit_path = ("inferenceConfig", "maxTokens")
     marker_keys = ("cachePoint",)
 
     def text_part(self, text: str) -> dict[str, Any]:

@@ -8,10 +8,11 @@ from cachebill.wire.layout import Layout, Section
 from cachebill.wire.rawjson import Path
 
 
-def _thinking_paths(*names: str) -> tuple[Path, ...]:
-    return tuple(
-        product(("generationConfig", "generation_config"), ("thinkingConfig", "thinking_config"), names)
-    )
+def _thinking_paths(camel_name: str, snake_name: str) -> tuple[Path, ...]:
+    """The API takes any mixture of the two spellings. The pure ones come first."""
+    camel = ("generationConfig", "thinkingConfig", camel_name)
+    snake = ("generation_config", "thinking_config", snake_name)
+    return tuple(dict.fromkeys((camel, snake, *product(*zip(camel, snake, strict=True)))))
 
 
 class GeminiLayout(Layout):

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from cachebill.core.prompt import Level
 from cachebill.wire.chat.prompt import ChatLayout
 from cachebill.wire.layout import Section
-from cachebill.wire.rawjson import Path
+from cachebill.wire.rawjson import Path, find
 
 
 class ResponsesLayout(ChatLayout):
@@ -18,10 +18,16 @@ class ResponsesLayout(ChatLayout):
     setting_paths: ClassVar[dict[str, tuple[Path, ...]]] = ChatLayout.setting_paths | {
         "effort": (("reasoning", "effort"), ("generation_config", "thinking_level")),  # Gemini's Interactions
     }
+    effort_item_comes_first = True
     server_state = ("previous_response_id", "previous_interaction_id", "conversation", "prompt")
 
     def text_part(self, text: str) -> dict[str, Any]:
         return {"type": "input_text", "text": text}
+
+    def effort_item(self, body: dict[str, Any]) -> dict[str, Any] | None:
+        server_edits = find(body, ("context_management",)) or find(body, ("truncation",)) == "auto"
+        is_standard = find(body, ("reasoning", "mode")) in (None, "standard")
+        return {"type": "configuration_update"} if is_standard and not server_edits else None
 
     def is_markable(self, section: Section, role: str, kind: str) -> bool:
         return role != "assistant" and super().is_markable(section, role, kind)
