@@ -11,7 +11,7 @@ from cachebill.ledger.open import open_ledger
 @pytest.fixture(scope="session")
 def start_servers(tmp_path_factory):
     if not clickhouse.BINARY:
-        pytest.skip("clickhouse-server is not installed; .ci/run shows how")
+        pytest.skip("clickhouse-server is not installed; run scripts/install-clickhouse")
     started = []
 
     def start(shards):
@@ -30,7 +30,7 @@ def shards(start_servers):
 
 @pytest.fixture(scope="session")
 def embedded(tmp_path_factory):
-    pytest.importorskip("chdb", reason="chdb is not installed; .ci/run shows how")
+    pytest.importorskip("chdb", reason="chdb is not installed; run scripts/install-clickhouse")
     server = clickhouse.Embedded(tmp_path_factory.mktemp("chdb"))
     yield server
     server.kill()

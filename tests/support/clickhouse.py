@@ -4,13 +4,15 @@ import os
 import shutil
 import socket
 import subprocess
+import sysconfig
 import threading
 import time
 import urllib.request
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-BINARY = shutil.which("clickhouse-server", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+_PLACES = (sysconfig.get_path("scripts"), os.environ["PATH"], "/usr/sbin")
+BINARY = shutil.which("clickhouse-server", path=os.pathsep.join(_PLACES))
 CLUSTER = "fleet"
 PASSWORD = "dummy-password"
 

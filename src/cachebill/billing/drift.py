@@ -76,7 +76,8 @@ def _is_alias(requested: str, served: str, asked_for: Rates | None, got: Rates |
     dropped, added = Counter(wanted) - Counter([*given, "0"]), Counter(given) - Counter(wanted)
     if "latest" in dropped or (not dropped and added and all(map(_RELEASE_DATE.fullmatch, added))):
         return True
-    # At the same price, `grok-3-mini-high` is a mode of `grok-3-mini`, and `deepseek-chat` names no version.
-    is_versioned = any(map(str.isdigit, requested))
-    is_variant = not dropped and bool(added) and not any(map(str.isdigit, added))
-    return got is not None and got == asked_for and (is_variant or not is_versioned)
+    if not asked_for or got not in (None, asked_for):
+        return False
+    # At no other price, `grok-3-mini-high` is a mode of `grok-3-mini`, and `deepseek-chat` names no version.
+    is_mode = not dropped and bool(added) and not any(map(str.isdigit, added))
+    return is_mode or not any(map(str.isdigit, requested))

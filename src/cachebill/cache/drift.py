@@ -109,7 +109,7 @@ def _is_real(shift: Shift, share: _Share, least: float) -> bool:
     overall = share(before + after)
     chance = sqrt(overall * (1 - overall) * (1 / before.calls + 1 / after.calls))
     if len(earlier) >= _TELLING_DAYS:  # traffic can be far steadier than independent calls would be
-        chance = min(chance, 2 * stdev(earlier) * sqrt(1 / len(earlier) + 1 / len(later)))
+        chance = min(chance, 3 * stdev(earlier) * sqrt(1 / len(earlier) + 1 / len(later)))
     return fall >= max(least, _DAY_DEVIATIONS * between_days, _CHANCE_DEVIATIONS * chance)
 
 
