@@ -1,6 +1,7 @@
 """Results for programs: the documented JSON keys, and CSV that is safe in a spreadsheet."""
 
 import csv
+import io
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -99,6 +100,8 @@ def write_json_lines(records: Iterable[Record]) -> None:
 
 
 def write_csv(columns: Sequence[str], records: Iterable[Record], file: TextIO | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     writer = csv.writer(file or sys.stdout, lineterminator="\n")
     writer.writerow(map(csv_cell, columns))
     writer.writerows([csv_cell(record.get(column)) for column in columns] for record in records)

@@ -1,5 +1,6 @@
 """Print text and aligned tables. Styles are dropped in pipes and under NO_COLOR."""
 
+import io
 import os
 import shutil
 import sys
@@ -23,6 +24,8 @@ _REDRAW_SECONDS = 0.1
 def show(lines: Iterable[str], err: bool = False) -> None:
     """Lines may be styled, so users' text in them must have been through `printable`."""
     text = "".join(f"{line}\n" for line in lines)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a pipe on Windows is not UTF-8
     click.echo(text, nl=False, err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 
