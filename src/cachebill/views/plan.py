@@ -72,30 +72,35 @@ def _model_record(plan: Plan, model: ModelPlan) -> Record:
 
 def plan_lines(plan: Plan) -> Iterator[str]:
     workload, first = plan.workload, plan.models[0]
-    span = f" in {workload.days:,} days" if workload.days > 1 else " a day" * (workload.requests > 1)
-    scope = "input and output" if workload.output or workload.reasoning else "input only"
-    yield bold(f"{plural(workload.calls, 'call')}{span}, {scope}")
+    yield bold(scope(plan))
     if len(plan.models) > 1:
         yield from ("", *_comparison(plan))
     for model in plan.models:
-        yield from ("", bold(printable(_title(model))), *_model_lines(plan, model))
+        yield from ("", bold(printable(model_title(model))), *_model_lines(plan, model))
     if workload.turns > 1:
         yield from ("", bold(printable(f"One call to {first.model}, by turn")), *_curve(plan, first))
-    yield from ("", *notes([*_assumptions(plan), *plan.notes]))
+    yield from ("", *notes([*assumptions(plan), *plan.notes]))
 
 
-def _title(model: ModelPlan) -> str:
+def scope(plan: Plan) -> str:
+    workload = plan.workload
+    span = f" in {workload.days:,} days" if workload.days > 1 else " a day" * (workload.requests > 1)
+    priced = "input and output" if workload.output or workload.reasoning else "input only"
+    return f"{plural(workload.calls, 'call')}{span}, {priced}"
+
+
+def model_title(model: ModelPlan) -> str:
     return model.model if model.provider == "*" else f"{model.model} at {model.provider}"
 
 
 def _comparison(plan: Plan) -> list[str]:
     rows = (
         [
-            _title(model),
+            model_title(model),
             model.best.lifetime,
             UNKNOWN if model.token_ratio is None else f"×{float(model.token_ratio):.2f}",
-            _amount(plan, model, model.uncached.bill.cost),
-            _amount(plan, model, model.cached.bill.cost),
+            shown_amount(plan, model, model.uncached.bill.cost),
+            shown_amount(plan, model, model.cached.bill.cost),
         ]
         for model in plan.models
     )
@@ -103,7 +108,7 @@ def _comparison(plan: Plan) -> list[str]:
     return table(header, rows, labels=2)
 
 
-def _amount(plan: Plan, model: ModelPlan, cost: Money) -> str:
+def shown_amount(plan: Plan, model: ModelPlan, cost: Money) -> str:
     return "~" * model.estimated + amount(plan.shown(cost))
 
 
@@ -112,7 +117,7 @@ def _model_lines(plan: Plan, model: ModelPlan) -> Iterator[str]:
         even = option.break_even
         return [
             option.lifetime,
-            _amount(plan, model, option.bill.cost),
+            shown_amount(plan, model, option.bill.cost),
             percent(option.bill.tokens.hit_rate),
             UNKNOWN if option is model.uncached else count(option.bill.rewrites),
             f"{plural(even.reads, 'read')}, {even.hit_rate:.0%} hits" if even else UNKNOWN,
@@ -121,13 +126,13 @@ def _model_lines(plan: Plan, model: ModelPlan) -> Iterator[str]:
 
     header = ["cache", plan.currency, "hit rate", "rewrites", "break-even", "rate-limited input"]
     yield from table(header, map(row, [model.uncached, *model.options]))
-    for sentence in (*_advice(plan, model), *(f"Note: {note}." for note in model.notes)):
+    for sentence in (*advice(plan, model), *(f"Note: {note}." for note in model.notes)):
         yield from paragraph(sentence)
 
 
-def _advice(plan: Plan, model: ModelPlan) -> Iterator[str]:
+def advice(plan: Plan, model: ModelPlan) -> Iterator[str]:
     def cost(value: Money) -> str:
-        return f"{_amount(plan, model, value)} {plan.currency}"
+        return f"{shown_amount(plan, model, value)} {plan.currency}"
 
     workload, uncached, best = plan.workload, model.uncached.bill.cost, model.best
     if best is model.uncached:
@@ -154,7 +159,7 @@ def _curve(plan: Plan, model: ModelPlan) -> Iterator[str]:
     heading, *lines = table(
         ["turn", f"uncached {plan.currency}", f"cached {plan.currency}"],
         (
-            [f"{at + 1:,}", _amount(plan, model, uncached[at]), _amount(plan, model, cached[at])]
+            [f"{at + 1:,}", shown_amount(plan, model, uncached[at]), shown_amount(plan, model, cached[at])]
             for at in turns
         ),
     )
@@ -164,7 +169,7 @@ def _curve(plan: Plan, model: ModelPlan) -> Iterator[str]:
         yield f"{line}  {('#' * filled).ljust(dotted, '.')}"
 
 
-def _assumptions(plan: Plan) -> Iterator[str]:
+def assumptions(plan: Plan) -> Iterator[str]:
     workload = plan.workload
     if timing := _timing(workload):
         yield timing
