@@ -35,9 +35,12 @@ def key_in(path: Path) -> bytes:
     try:
         if not path.exists():
             draft = write_draft(path, os.urandom(KEY_BYTES))
-            with suppress(FileExistsError):
+            with suppress(OSError):
                 path.hardlink_to(draft)
-            draft.unlink()
+            if path.exists():
+                draft.unlink()
+            else:  # a file system without links
+                draft.rename(path)
         text = path.read_bytes()
     except OSError as error:
         raise LedgerError(f"the ledger's key cannot be used: {error}") from None
