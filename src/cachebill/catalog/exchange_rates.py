@@ -68,6 +68,14 @@ def load_fixing_days(currency: str) -> list[str]:
     return sorted(days)
 
 
+@cache
+def load_currencies() -> list[str]:
+    """Those of the ECB's newest fixing, and those with a fixed rate."""
+    newest = fixing_of(load_fixing_days("EUR")[-1])
+    published = {code for code, rate in newest.items() if code.isupper() and rate != "N/A"}
+    return sorted({*published, *_PEGGED, *load_fixed_rates()})
+
+
 def fixing_of(day: str) -> dict[str, str | Decimal]:
     """Units per euro on an ISO day, as far as known; else `N/A` or no entry."""
     header, lines = _history()

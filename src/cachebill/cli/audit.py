@@ -1,8 +1,10 @@
 """`cachebill audit`"""
 
+from pathlib import Path
+
 import click
 
-from cachebill.app.audit import EXAMPLE, make_audit
+from cachebill.app.audit import make_audit
 from cachebill.cli import options
 from cachebill.core.query import Selection
 from cachebill.views.audit import audit_lines, audit_record, write_audit_csv
@@ -14,11 +16,25 @@ from cachebill.views.terminal import show
 @options.paths_argument
 @click.option("--example", is_flag=True, help="Audit a small synthetic log that comes with cachebill.")
 @click.option("--all", "in_full", is_flag=True, help="Show every model, finding and alert.")
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Also write a report with charts, as one file to share.",
+)
+@click.option("--excerpts", is_flag=True, help="Let that file show the prompt text around each change.")
 @options.selection_options
 @options.currency_option
 @options.output_options
 def command(
-    paths: tuple[str, ...], example: bool, in_full: bool, selection: Selection, currency: str, output: str
+    paths: tuple[str, ...],
+    example: bool,
+    in_full: bool,
+    html: Path | None,
+    excerpts: bool,
+    selection: Selection,
+    currency: str,
+    output: str,
 ) -> None:
     """The bill, then what the cache lost and what a fix saves, then alerts.
 
@@ -29,11 +45,13 @@ def command(
     Examples:
       cachebill audit --example
       cachebill audit logs/ --since 2026-10 --where customer=acme
+      cachebill audit logs/ --html report.html
     """
-    if example:
-        if paths:
-            raise click.UsageError("Give either --example or a PATH.")
-        paths = (str(EXAMPLE),)
+    if excerpts and not html:
+        raise click.UsageError("--excerpts belongs to --html FILE.")
+    paths = options.example_or(paths, example)
+    if html and html.exists() and any(Path(path).exists() and html.samefile(path) for path in paths):
+        raise click.UsageError(f"--html would overwrite {html}, which it reads.")
     traffic = options.traffic_from(paths)
     audit = make_audit(traffic, selection, currency)
     options.warn_of_unknown_keys(traffic, selection)
@@ -41,6 +59,13 @@ def command(
         show([options.advice_when_empty(paths, selection)], err=output != "text")
     if example:
         audit.notes.insert(0, "This log is synthetic: its calls are made up.")
+    if html:
+        from cachebill.views.html.file import report_file
+        from cachebill.views.html.words import source_name
+
+        page = report_file(traffic, selection, audit, source_name(paths, example), excerpts)
+        html.write_text(page, encoding="utf-8")
+        show([f"Wrote {click.format_filename(html)}."], err=True)
     if output == "json":
         write_json(audit_record(audit))
     elif output == "csv":

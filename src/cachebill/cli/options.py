@@ -61,6 +61,14 @@ def selection_options(handler: Handler) -> Handler:
     return with_selection
 
 
+def example_or(paths: tuple[str, ...], example: bool) -> tuple[str, ...]:
+    from cachebill.app.audit import EXAMPLE
+
+    if example and paths:
+        raise click.UsageError("Give either --example or a PATH.")
+    return (str(EXAMPLE),) if example else paths
+
+
 def traffic_from(paths: tuple[str, ...], diagnosed: bool = True) -> Traffic:
     """The files, or else the ledger, with progress and warnings on standard error."""
     from cachebill.app.traffic import open_traffic

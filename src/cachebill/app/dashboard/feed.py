@@ -1,0 +1,58 @@
+"""Traffic that is kept up to date while it is being looked at."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from xxhash import xxh3_64_hexdigest
+
+from cachebill.app.ledger import sync
+from cachebill.app.traffic import open_traffic
+from cachebill.core.errors import CachebillError
+from cachebill.core.query import Selection, Traffic
+from cachebill.ledger.ledger import Ledger
+from cachebill.sources.files import STANDARD_INPUT, find_files
+from cachebill.sources.problems import Problems
+
+# Looking for news takes at most about a tenth of the time.
+_PAUSE_FACTOR = 10
+
+
+class Feed:
+    def __init__(self, paths: Sequence[str], read: Callable[[], Traffic]) -> None:
+        """`read` opens the paths, or the ledger, for the first time."""
+        # A pipe can be read only once.
+        self._paths = paths if all(map(_can_be_reread, paths)) else ()
+        self._due = 0.0
+        self._stamps = self._file_stamps()
+        self.traffic = read()
+        self.version = self._version()  # changes whenever the calls do
+        self.problem = ""  # why the last refresh failed
+
+    def refresh(self) -> None:
+        """For one thread at a time. If it fails, the calls stay as they were."""
+        if (began := time.monotonic()) < self._due:
+            return
+        try:
+            if isinstance(self.traffic, Ledger):
+                sync(self.traffic, warn=lambda warning: None)
+            elif (stamps := self._file_stamps()) != self._stamps:
+                self.traffic, self._stamps = open_traffic(self._paths), stamps
+            self.problem = ""
+            self.version = self._version()
+        except (CachebillError, OSError) as error:
+            self.problem = str(error)
+        self._due = began + _PAUSE_FACTOR * (time.monotonic() - began)
+
+    def _file_stamps(self) -> list[tuple[str, int, int]]:
+        files = find_files(self._paths, Problems())
+        return [(name, size, Path(name).stat().st_mtime_ns) for name, size in files.items()]
+
+    def _version(self) -> str:
+        state = self.traffic.totals(Selection(), ()) if isinstance(self.traffic, Ledger) else self._stamps
+        return xxh3_64_hexdigest(ascii(state).encode())
+
+
+def _can_be_reread(path: str) -> bool:
+    place = Path(path).expanduser()
+    return path != STANDARD_INPUT and (place.is_file() or place.is_dir())

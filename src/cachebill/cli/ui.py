@@ -1,0 +1,51 @@
+"""`cachebill ui`"""
+
+import os
+
+import click
+
+from cachebill.app.dashboard.feed import Feed
+from cachebill.cli import options
+from cachebill.core.query import Selection
+from cachebill.live.dashboard import serve
+from cachebill.live.listen import address_of, listen
+from cachebill.views.html.served import Pages
+from cachebill.views.html.words import source_name
+
+
+@click.command("ui")
+@options.paths_argument
+@click.option("--example", is_flag=True, help="Show a small synthetic log that comes with cachebill.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8788, show_default=True, help="0: any free one."
+)
+@click.option("--host", default="127.0.0.1", show_default=True, help="Off loopback, --token is required.")
+@click.option(
+    "--token", envvar="CACHEBILL_TOKEN", default="", show_envvar=True, help="What visitors must give."
+)
+@options.selection_options
+@options.currency_option
+def command(
+    paths: tuple[str, ...],
+    example: bool,
+    port: int,
+    host: str,
+    token: str,
+    selection: Selection,
+    currency: str,
+) -> None:
+    """Serve a read-only dashboard of the files, or else of the ledger. It follows new traffic.
+
+    \b
+    Examples:
+      cachebill ui --example
+      cachebill ui logs/ --currency EUR
+      CACHEBILL_TOKEN=... cachebill ui --host 0.0.0.0
+    """
+    paths = options.example_or(paths, example)
+    with listen(host, port, token) as listener:
+        feed = Feed(paths, lambda: options.traffic_from(paths))
+        pages = Pages(feed, source_name(paths, example), selection, currency)
+        greeting = f"The dashboard is at {address_of(host, listener)}/ (Ctrl-C stops it)"
+        serve(listener, feed, pages, token, lambda: click.echo(greeting, err=True))
+    os._exit(0)  # a thread in the middle of a replay cannot be stopped, and has nothing to save
