@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import inf
 
-from cachebill.cache.habits import Habits, Prefix
+from cachebill.cache.habits import Forecast, Habits
 from cachebill.cache.model import Hit, PromptCache, look_back
 from cachebill.cache.request import Request, Yardstick
 from cachebill.catalog.cache_rules import Family
@@ -42,7 +42,7 @@ class Autopilot:
         """`call` has a prompt but no answer yet."""
         request = self._yardstick.request(call)
         hit = self._cache.longest_entry(request)
-        plan = _Planner(request, self.habits.note(request, rates), hit, self._cache).plan()
+        plan = _Planner(request, self.habits.note(request, rates, hit.depth), hit, self._cache).plan()
         request.replan(plan)
         request.sees_until = inf  # a call waits for an entry that is still being written
         self._cache.serve(request)
@@ -65,7 +65,7 @@ class Autopilot:
 @dataclass(slots=True)
 class _Planner:
     request: Request
-    prefixes: list[Prefix]
+    forecast: Forecast
     hit: Hit
     cache: PromptCache
 
@@ -93,10 +93,10 @@ class _Planner:
         best, best_ends = 0.0, (start, start)
         short_sum = long_sum = 0.0
         switch_gain, switch_at = 0.0, start  # of writing long instead of short up to there
-        for depth in range(start + 1, len(request.path)):
-            tokens, prefix = request.offsets[depth] - request.tokens_at(depth - 1), self.prefixes[depth]
-            short_sum += tokens * (prefix.short + prefix.expected_short)
-            long_sum += tokens * (prefix.long + prefix.expected_long)
+        for depth, (short, long) in enumerate(self.forecast.outlooks, start + 1):
+            tokens = request.offsets[depth] - request.tokens_at(depth - 1)
+            short_sum += tokens * short
+            long_sum += tokens * long
             if self._can_mark(depth):
                 if may_go_long and long_sum - short_sum > switch_gain:
                     switch_gain, switch_at = long_sum - short_sum, depth
@@ -108,9 +108,7 @@ class _Planner:
         """A long write on top of a short-lived hit is wasted, unless other prompts keep that warm."""
         short = self.request.rules.short_seconds
         weak = next((d for d in range(self.hit.depth, -1, -1) if self._paid(d) == short), None)
-        return weak is None or any(
-            prefix.followers > 1 for prefix in self.prefixes[weak : self.hit.depth + 1]
-        )
+        return weak is None or any(weak <= depth <= self.hit.depth for depth in self.forecast.branches)
 
     def _reached(self, depths: list[int]) -> bool:
         rules, path = self.request.rules, self.request.path
@@ -123,7 +121,7 @@ class _Planner:
         """Where other prompts part from this one, or are likely to; the most useful first."""
         request, path = self.request, self.request.path
         inner = [depth for depth in range(end) if self._can_mark(depth)]
-        known = [depth for depth in reversed(inner) if self.prefixes[depth].followers > 1]
+        known = [depth for depth in reversed(self.forecast.branches) if depth < end and self._can_mark(depth)]
         instructions = [depth for depth in inner if path[depth].block.level is not Level.MESSAGES][-1:]
         new = [depth for depth in inner if depth > self.hit.depth]
         largest = sorted(new, key=lambda depth: -path[depth].block.size)[:1]

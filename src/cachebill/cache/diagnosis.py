@@ -125,7 +125,7 @@ class _PromptDiagnoser:
     def _follow_rerun(self, request: Request, tokens: Tokens, shared_depth: int) -> None:
         """A session whose new prompts come warm repeats a run that the log does not show."""
         call, marked = request.call, request.offsets[request.marks[-1].depth]
-        if request.tokens_at(shared_depth) >= request.rules.minimum or marked < request.rules.minimum:
+        if marked - request.tokens_at(shared_depth) <= NOTABLE_TOKENS or marked < request.rules.minimum:
             return
         if call.session in self._reruns:
             call.expected_read = marked

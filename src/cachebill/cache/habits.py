@@ -1,9 +1,12 @@
 """What the autopilot learns: for each prefix, and each kind of position, what caching would have saved.
 
 Every use of a prefix adds to two running sums: what a short and a long lifetime would have saved
-against no cache, in units of its fresh price. The leader is followed. A prefix seen for the first
-time has no sums yet, so it takes the average of the earlier prefixes in its kind of position.
+against no cache, in units of its fresh price. The leader is followed. A prefix with little record
+of its own leans on the earlier prefixes in its kind of position.
 """
+
+from collections import Counter
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct, msgpack
 
@@ -11,45 +14,66 @@ from cachebill.cache.request import Request, salt
 from cachebill.core.prompt import Level, Lifetime, Node
 from cachebill.core.usage import Rates
 
+# The saving of a short and of a long lifetime.
+Outlook: TypeAlias = tuple[float, float]
+
 _MOST_PREFIXES = 200_000
 _MOST_KINDS = 20_000
-# Old evidence fades, so that a change in the traffic wins within some dozens of calls.
-_PREFIX_MEMORY = 0.97
-_KIND_MEMORY = 200  # prefixes
+# Old evidence fades, so that a change in the traffic wins in the end.
+_PREFIX_MEMORY = 30  # uses
+_KIND_MEMORY = 300  # requests
 _LARGE_BYTES = 2000
 # With no evidence, instructions and running conversations are taken to repeat soon, and questions not.
-_REPEATS, _ONE_OFF = (0.5, -0.3), (-0.1, -0.9)
-_PRIOR_WEIGHT = 0.5  # in prefixes
+_REPEATS, _ONE_OFF = (0.6, 0.5), (-0.1, -0.9)
+_PRIOR_WEIGHT = 5  # requests
+_YOUTH = 60  # requests
+_YOUTH_BONUS = 3  # how many more rescues a brand-new kind expects for each that it has seen
+_KIND_WEIGHT = 4  # the most uses that a kind's record counts for
 
 
 class _Kind(Struct, array_like=True, gc=False):
-    prefixes: float = 0
+    requests: float = 0
     tokens: float = 0
     short: float = 0  # the sums of its prefixes, weighted by tokens
     long: float = 0
+    rescued: float = 0  # the part of `long` that came from pauses which only it outlasted
 
-    def mean(self, prior: tuple[float, float]) -> tuple[float, float]:
+    def outlook(self, prior: Outlook) -> Outlook:
         if not self.tokens:
             return prior
-        trust = self.prefixes / (self.prefixes + _PRIOR_WEIGHT)
-        short, long = self.short / self.tokens, self.long / self.tokens
+        trust = self.requests / (self.requests + _PRIOR_WEIGHT)
+        # A long write is paid at once and rescued later, so a young record understates the rescues.
+        still_to_come = _YOUTH_BONUS * self.rescued * _YOUTH / (_YOUTH + self.requests)
+        short, long = self.short / self.tokens, (self.long + still_to_come) / self.tokens
         return trust * short + (1 - trust) * prior[0], trust * long + (1 - trust) * prior[1]
 
+    def add_first_sight(self, tokens: int, miss: Outlook) -> None:
+        keep = 1 - 1 / _KIND_MEMORY
+        self.requests = self.requests * keep + 1
+        self.tokens = self.tokens * keep + tokens
+        self.short = self.short * keep + miss[0] * tokens
+        self.long = self.long * keep + miss[1] * tokens
+        self.rescued *= keep
 
-class Prefix(Struct, array_like=True, gc=False):
+
+class _Prefix(Struct, array_like=True, gc=False):
     used_at: float
     kinds: tuple[int, int]  # its kind of position in all traffic, and in its own application
-    expected_short: float  # what its kind promised when it was first seen
-    expected_long: float
+    repeats: bool  # whether its position suggests so, before any evidence
+    followers: int  # different blocks that came after it
     short: float = 0
     long: float = 0
-    followers: int = 0  # different blocks that came after it
 
 
 class _State(Struct):
     version: int
-    prefixes: dict[int, Prefix]
+    prefixes: dict[int, _Prefix]
     kinds: dict[int, _Kind]
+
+
+class Forecast(NamedTuple):
+    outlooks: list[Outlook]  # of the blocks after the hit
+    branches: list[int]  # the depths after which prompts have gone different ways
 
 
 class Habits:
@@ -63,79 +87,78 @@ class Habits:
     def load(self, saved: bytes) -> None:
         self._state = msgpack.decode(saved, type=_State)
 
-    def note(self, request: Request, rates: Rates) -> list[Prefix]:
-        """Learn from a request as it arrives. Returns the record of each of its prefixes."""
-        now = request.time if request.time is not None else 0.0
-        rules, prefixes, kinds = request.rules, self._state.prefixes, self._state.kinds
-        hit = 1 - rates.cache_read / rates.input
-        miss_short, miss_long = (
-            1 - rates.cache_write_short / rates.input,
-            1 - rates.cache_write_long / rates.input,
+    def note(self, request: Request, rates: Rates, hit_depth: int) -> Forecast:
+        """Learn from a request as it arrives, and say what caching its blocks promises."""
+        miss = (1 - rates.cache_write_short / rates.input, 1 - rates.cache_write_long / rates.input)
+        known = self._note_repeats(request, 1 - rates.cache_read / rates.input, miss)
+        if 0 < len(known) < len(request.path):
+            known[-1].followers += 1
+        new = self._first_sights(request, len(known))
+        forecast = Forecast(
+            [self._outlook(prefix) for prefix in (known + new)[hit_depth + 1 :]],
+            [depth for depth, prefix in enumerate(known) if prefix.followers > 1],
         )
-        records: list[Prefix] = []
-        start = 0
+        # Charged only now, or a block's own write would argue against it before it can be read.
+        tokens: Counter[int] = Counter()
+        for depth, prefix in enumerate(new, len(known)):
+            for key in prefix.kinds:
+                tokens[key] += request.offsets[depth] - request.tokens_at(depth - 1)
+        for key, count in tokens.items():
+            self._state.kinds.setdefault(key, _Kind()).add_first_sight(count, miss)
+        self._forget_if_full()
+        return forecast
+
+    def _note_repeats(self, request: Request, hit: float, miss: Outlook) -> list[_Prefix]:
+        now, prefixes, kinds = request.time or 0.0, self._state.prefixes, self._state.kinds
+        short_seconds, long_seconds = request.rules.short_seconds, request.rules.seconds(Lifetime.LONG)
+        keep, start, known = 1 - 1 / _PREFIX_MEMORY, 0, []
         for key, end in zip(request.keys, request.offsets, strict=True):
-            if (record := prefixes.get(key)) is None:
+            if (prefix := prefixes.get(key)) is None:
                 break
-            pause, record.used_at = now - record.used_at, now
-            short = hit if pause <= rules.short_seconds else miss_short
-            long = hit if pause <= rules.seconds(Lifetime.LONG) else miss_long
-            record.short = record.short * _PREFIX_MEMORY + short
-            record.long = record.long * _PREFIX_MEMORY + long
-            for kind_key in record.kinds:
+            pause, prefix.used_at = now - prefix.used_at, now
+            short = hit if pause <= short_seconds else miss[0]
+            long = hit if pause <= long_seconds else miss[1]
+            prefix.short, prefix.long = prefix.short * keep + short, prefix.long * keep + long
+            for kind_key in prefix.kinds:
                 if kind := kinds.get(kind_key):
                     kind.short += short * (end - start)
                     kind.long += long * (end - start)
-            records.append(record)
+                    if long > short:
+                        kind.rescued += (long - short) * (end - start)
+            known.append(prefix)
             start = end
-        if 0 < len(records) < len(request.path):
-            records[-1].followers += 1
-        records += self._first_sights(request, len(records), now, (miss_short, miss_long))
-        if len(prefixes) > _MOST_PREFIXES or len(kinds) > _MOST_KINDS:
-            self._forget()
-        return records
+        return known
 
-    def _first_sights(
-        self, request: Request, known: int, now: float, miss: tuple[float, float]
-    ) -> list[Prefix]:
-        path, kinds = request.path, self._state.kinds
+    def _first_sights(self, request: Request, known: int) -> list[_Prefix]:
+        path, tip = request.path, request.path[-1]
         turn = min(sum(node.block.role == "assistant" and node.part <= 0 for node in path), 3)
         everywhere = salt(f"{request.call.provider} {request.call.model}")
         application = request.keys[0] if known else everywhere + 1
-        expectations: dict[int, tuple[float, float]] = {}
-        records = []
+        new = []
         for node in path[known:]:
-            position = _position(node, path[-1], turn)
-            own = (everywhere ^ position, application ^ position)
-            if position not in expectations:
-                prior = _REPEATS if turn or node.block.level is not Level.MESSAGES else _ONE_OFF
-                for key in own:
-                    prior = kinds.setdefault(key, _Kind()).mean(prior)
-                expectations[position] = prior
-            tokens = request.offsets[node.depth] - request.tokens_at(node.depth - 1)
-            for key in own:
-                _add_first_sight(kinds[key], tokens, miss)
-            record = Prefix(now, own, *expectations[position], followers=int(node is not path[-1]))
-            self._state.prefixes[request.keys[node.depth]] = record
-            records.append(record)
-        return records
+            position = _position(node, tip, turn)
+            repeats = bool(turn) or node.block.level is not Level.MESSAGES
+            kinds = (everywhere ^ position, application ^ position)
+            new.append(_Prefix(request.time or 0.0, kinds, repeats, followers=int(node is not tip)))
+        self._state.prefixes.update(zip(request.keys[known:], new, strict=True))
+        return new
 
-    def _forget(self) -> None:
-        """Keep the half that was used last."""
+    def _outlook(self, prefix: _Prefix) -> Outlook:
+        short, long = _REPEATS if prefix.repeats else _ONE_OFF
+        for key in prefix.kinds:
+            if kind := self._state.kinds.get(key):
+                short, long = kind.outlook((short, long))
+        weight = _KIND_WEIGHT / max(short, long, _KIND_WEIGHT)
+        return prefix.short + weight * short, prefix.long + weight * long
+
+    def _forget_if_full(self) -> None:
         state = self._state
-        recent = sorted(state.prefixes.items(), key=lambda item: item[1].used_at)[-_MOST_PREFIXES // 2 :]
-        state.prefixes = dict(recent)
+        if len(state.prefixes) > _MOST_PREFIXES:
+            by_age = sorted(state.prefixes.items(), key=lambda item: item[1].used_at)
+            state.prefixes = dict(by_age[-_MOST_PREFIXES // 2 :])
         if len(state.kinds) > _MOST_KINDS:
-            common = sorted(state.kinds.items(), key=lambda item: item[1].prefixes)[-_MOST_KINDS // 2 :]
-            state.kinds = dict(common)
-
-
-def _add_first_sight(kind: _Kind, tokens: int, miss: tuple[float, float]) -> None:
-    keep = 1 - 1 / _KIND_MEMORY
-    kind.prefixes = kind.prefixes * keep + 1
-    kind.tokens = kind.tokens * keep + tokens
-    kind.short = kind.short * keep + miss[0] * tokens
-    kind.long = kind.long * keep + miss[1] * tokens
+            by_use = sorted(state.kinds.items(), key=lambda item: item[1].requests)
+            state.kinds = dict(by_use[-_MOST_KINDS // 2 :])
 
 
 def _position(node: Node, tip: Node, turn: int) -> int:
@@ -143,5 +166,6 @@ def _position(node: Node, tip: Node, turn: int) -> int:
     is_large = block.size > _LARGE_BYTES
     if block.level is not Level.MESSAGES:
         return salt(f"{block.level} {min(node.index, 4) if block.level is Level.SYSTEM else 0} {is_large}")
-    in_last_message = node.index == tip.index
-    return salt(f"{block.role} {block.kind} {turn} {in_last_message} {node is tip} {is_large}")
+    if block.kind in ("tool_call", "tool_result", "thinking"):
+        return salt("a step of a tool loop")
+    return salt(f"{block.role} {turn} {node.index == tip.index} {node is tip} {is_large}")

@@ -1,0 +1,133 @@
+import json
+from decimal import Decimal
+
+import pytest
+from support.reference_cache import ANTHROPIC, GEMINI, body, write_log
+from support.scenarios import RULES, conversation, interleaved, questions
+
+from cachebill.testing import assert_cacheable
+
+MARKER = {"cache_control": {"type": "ephemeral"}}
+LONG_MARKER = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+HEALTHY = questions(ANTHROPIC)
+DATED = [ask.but(system=(f"Today is 2027-01-0{n + 1}. {RULES}",)) for n, ask in enumerate(HEALTHY)]
+EDITED = [ask.but(system=(f"Be kind. {RULES}",)) for ask in HEALTHY]
+
+
+@pytest.fixture
+def bare(tmp_path):
+    def write(asks, name="requests.jsonl", host=ANTHROPIC):
+        bodies = [ask if isinstance(ask, dict) else body(host, ask) for ask in asks]
+        (tmp_path / name).write_text("".join(json.dumps(one) + "\n" for one in bodies))
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def check(cli):
+    def run(*args):
+        result = cli("check", *args, "--json")
+        report = json.loads(result.stdout)
+        assert result.exit_code == (0 if report["passed"] else 1)
+        return report
+
+    return run
+
+
+def test_bare_requests_are_simulated(check, bare):
+    healthy, dated = check(bare(HEALTHY)), check(bare(DATED))
+    assert (healthy["passed"], healthy["findings"], healthy["simulated_calls"]) == (True, [], 8)
+    assert (dated["passed"], dated["findings"][0]["cause"]) == (False, "volatile_value")
+
+
+@pytest.mark.parametrize(
+    ("rule", "passed"),
+    [
+        ("volatile_value", True),
+        ("volatile_value@system[0]", True),
+        ("volatile_value@tools", False),
+        ("expired", False),
+    ],
+)
+def test_a_finding_is_accepted_by_cause_and_position(check, bare, rule, passed):
+    assert check(bare(DATED), "--ignore", rule)["passed"] is passed
+
+
+def test_one_request_alone_is_linted(check, bare):
+    assert check(bare(HEALTHY[:1]))["passed"]
+    assert [one["value_kind"] for one in check(bare(DATED[:1]))["findings"]] == ["date"]
+    assert [one["cause"] for one in check(bare([HEALTHY[0].but(marks={})]))["findings"]] == ["no_marker"]
+
+
+def test_a_one_time_edit_passes_even_across_conversations(check, bare):
+    asks = interleaved(*(conversation(ANTHROPIC, 4, name=n, start=n) for n in range(3)))
+    report = check(bare([ask.but(system=(f"Be kind. {RULES}",)) if ask.at > 50 else ask for ask in asks]))
+    assert (report["passed"], [one["cause"] for one in report["findings"]]) == (True, ["system_changed"])
+
+
+def test_expiry_fails_only_when_it_is_the_rule(check, tmp_path):
+    once = [ask.but(at=ask.at + 900 * (n > 3)) for n, ask in enumerate(HEALTHY)]
+    assert check(write_log(tmp_path / "once.jsonl", ANTHROPIC, once))["passed"]
+    assert not check(write_log(tmp_path / "always.jsonl", ANTHROPIC, questions(ANTHROPIC, gap=900)))["passed"]
+
+
+@pytest.mark.parametrize(
+    ("system", "extra", "reason"),
+    [
+        ([MARKER] * 5, {}, "5 cache markers"),
+        ([MARKER] * 4, MARKER, "5 cache markers"),
+        ([MARKER, LONG_MARKER], {}, "1h marker after a 5m one"),
+        ([MARKER], LONG_MARKER, "1h marker after a 5m one"),
+        ([MARKER, MARKER | {"text": ""}], {}, "empty text"),
+        ([{"cache_control": {"type": "ephemeral", "ttl": "2h"}}], {}, "ttl"),
+    ],
+)
+def test_markers_that_the_api_would_reject_fail(check, bare, system, extra, reason):
+    blocks = [{"type": "text", "text": RULES} | block for block in system]
+    report = check(bare([body(ANTHROPIC, HEALTHY[0]) | {"system": blocks} | extra]))
+    assert not report["passed"]
+    assert reason in report["rejections"][0]["reason"]
+
+
+def test_a_baseline_tells_one_rewrite_from_a_break_on_every_call(check, bare):
+    def against(asks):
+        return check(bare(asks), "--baseline", bare(HEALTHY, "old.jsonl"), "--calls-per-day", 1000)[
+            "baseline"
+        ]
+
+    same, edited, dated = against(HEALTHY), against(EDITED), against(DATED)
+    rewrite = pytest.approx(len(RULES) / 4 * (2.5 - 0.2) / 1e6, rel=0.01)
+    assert (same["change"], same["monthly_usd"]) == ("no_break", "0")
+    assert (edited["change"], float(edited["one_time_usd"])) == ("one_time_rewrite", rewrite)
+    assert Decimal(edited["monthly_usd"]) < 1
+    assert (dated["change"], float(dated["monthly_usd"]) / 30_000) == ("every_call", rewrite)
+
+
+def test_a_low_hit_rate_fails(check, bare):
+    assert check(bare(HEALTHY), "--min-hit-rate", 0.8)["passed"]
+    assert not check(bare(HEALTHY), "--min-hit-rate", 0.95)["passed"]
+
+
+def test_github_gets_annotations_with_file_and_line(cli, bare):
+    path = bare(DATED, "a,b.jsonl")
+    output = cli("check", path, env={"GITHUB_ACTIONS": "true"}).stdout
+    assert f"::error file={str(path).replace(',', '%2C')},line=2,title=volatile_value" in output
+
+
+def test_a_body_without_a_model_needs_one_named(cli, bare):
+    path = bare(HEALTHY, host=GEMINI)
+    assert "--model" in cli("check", path).stderr
+    assert cli("check", path, "--model", GEMINI.model).exit_code == 0
+
+
+def test_real_cassettes_can_be_checked(check, corpus):
+    report = check(corpus / "raw/cassettes/vcrpy-parsed-body-anthropic.yaml")
+    assert report["total"]["tokens"]["cache_read"] > 0
+    assert report["passed"]
+
+
+def test_assert_cacheable_fails_readably():
+    assert_cacheable([body(ANTHROPIC, ask) for ask in HEALTHY])
+    with pytest.raises(AssertionError, match=r"(?s)volatile_value \(date\) at system\[0\].*«2027-01-08\.»"):
+        assert_cacheable([body(ANTHROPIC, ask) for ask in DATED])
