@@ -39,7 +39,7 @@ def run(bench: Bench) -> Iterator[Row]:
 
 
 def read_accuracy(calls: Iterable[Call]) -> dict[str, list[int]]:
-    """Per provider: the reads predicted to 2%, and the calls after a recording's first that used the cache."""
+    """Per provider: reads predicted to 2%, and the calls after a recording's first that used the cache."""
     scores: dict[str, list[int]] = defaultdict(lambda: [0, 0])
     begun = set()
     for call in sorted(calls, key=lambda call: call.id):

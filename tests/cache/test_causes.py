@@ -269,3 +269,16 @@ def test_a_warm_first_call_misleads_nothing(tmp_path):
 def test_an_unknown_host_that_never_caches_is_learned(findings):
     host = Host("https://llm.example/v1/chat/completions", "llama-9", "auto", 10**9, (1, 1, 0, 0))
     assert findings(host, conversation(host)) == []
+
+
+def test_one_script_under_two_system_prompts_is_two_conversations(findings):
+    twins = [conversation(ANTHROPIC, start=n, system=(words(3000, f"variant {n}"),)) for n in range(2)]
+    assert findings(ANTHROPIC, interleaved(*twins)) == []
+
+
+def test_conversations_that_open_alike_and_get_the_same_answers_are_healthy(findings):
+    def opened_by(name, start):
+        asks = conversation(ANTHROPIC, start=start)
+        return each(asks, turns=lambda n, ask: (f"I am {name}. {ask.turns[0]}", *ask.turns[1:]))
+
+    assert findings(ANTHROPIC, interleaved(opened_by("Ada", 0), opened_by("Bo", 5), opened_by("Cy", 9))) == []

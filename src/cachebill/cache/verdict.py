@@ -89,10 +89,14 @@ class Trial:
         assert chance.change
         request, change = self.request, chance.change
         gain = chance.tokens - (plain.tokens if plain else 0)
+        shared = self.shared_depth
+        has_own_past = change.after.depth <= shared and request.path[shared].block.level is Level.MESSAGES
+        if has_own_past and not change.resumes:
+            return False  # a conversation that runs beside a similar one
         if change.after.block.level is not Level.MESSAGES:
             # Even a tiny block costs all before it, when the only marker stands behind it.
             return gain > NOTABLE_TOKENS or (gain >= 0 and chance.earlier.marked_to >= change.after.depth)
-        if change.cause in (Cause.VOLATILE_VALUE, Cause.MARKER_MISPLACED):
+        if change.cause in (Cause.VOLATILE_VALUE, Cause.MARKER_MISPLACED) and not change.resumes:
             # Questions often resemble each other. Only a stretch worth caching on its own is a fault.
             return gain > max(request.rules.minimum, 1024)
         return gain > NOTABLE_TOKENS
