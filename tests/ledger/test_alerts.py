@@ -158,22 +158,31 @@ class Hook(BaseHTTPRequestHandler):
         pass
 
 
-def test_a_webhook_gets_each_alert_until_it_has_accepted_it(configure, caplog):
-    alerts = alerts_of(days({"markup": 10}, app="<!channel>"))
+@pytest.fixture
+def posts(configure):
+    """The bodies that reach a webhook, which refuses the first."""
     with HTTPServer(("127.0.0.1", 0), Hook) as server:
         server.bodies = []
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         configure(f'[alerts]\nwebhook = "http://127.0.0.1:{server.server_port}/secret"')
-        try:
-            for _ in range(3):
-                notify(alerts)
-        finally:
-            server.shutdown()
-    refused, accepted = server.bodies
+        yield server.bodies
+        server.shutdown()
+
+
+def test_a_webhook_gets_each_alert_until_it_has_accepted_it(posts, caplog):
+    for _ in range(3):
+        notify(alerts_of(days({"markup": 10}, app="<!channel>")))
+    refused, accepted = posts
     assert refused == accepted
-    assert [(alert["kind"], alert["since"]) for alert in accepted["alerts"]] == [
-        ("billed_above_list", "2026-10-20")
-    ]
+    [alert] = accepted["alerts"]
+    assert (alert["kind"], alert["since"]) == ("billed_above_list", "2026-10-20")
     assert "<" not in accepted["text"]
     assert "webhook failed" in caplog.text
     assert "secret" not in caplog.text
+
+
+def test_an_audit_of_files_posts_its_alerts_and_stores_nothing(posts, cli, corpus, home):
+    result = cli("audit", corpus / "evanto/exchanges.jsonl.gz", "--json")
+    assert result.exit_code == 0
+    assert [post["alerts"] for post in posts] == [json.loads(result.stdout)["alerts"]]
+    assert not (home / ".local").exists()

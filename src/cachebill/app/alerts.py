@@ -21,12 +21,15 @@ def find_alerts(traffic: Traffic, selection: Selection) -> list[Alert]:
     return sorted(alerts, key=lambda alert: (alert.until is not None, -(alert.per_day or 0), alert.key))
 
 
-def notify(alerts: Sequence[Alert]) -> None:
-    """Post the alerts that still hold to the webhook, if there is one, each once. Failures are logged."""
-    if current := [alert for alert in alerts if alert.until is None]:
-        from cachebill.app.webhook import post_new
+def notify(alerts: Sequence[Alert], once: bool = True) -> None:
+    """Post the alerts that still hold to the webhook, if there is one. Failures are logged.
 
-        post_new(current)
+    With `once`, the ledger remembers what was delivered, and only the rest is sent.
+    """
+    if current := [alert for alert in alerts if alert.until is None]:
+        from cachebill.app.webhook import post
+
+        post(current, once)
 
 
 def _drift(traffic: Traffic, selection: Selection) -> Iterator[Alert]:

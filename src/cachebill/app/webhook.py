@@ -1,8 +1,7 @@
-"""Post each alert once to the address in `cachebill.toml`."""
+"""Post alerts to the address in `cachebill.toml`."""
 
 import logging
 import os
-from collections.abc import Sequence
 from functools import cache
 from html import escape
 
@@ -31,10 +30,12 @@ def load_webhook() -> str:
     return url
 
 
-def post_new(alerts: Sequence[Alert]) -> None:
-    """The ledger remembers what was delivered, so the rest is tried again next time."""
-    if not (url := load_webhook()):
-        return
+def post(alerts: list[Alert], once: bool) -> None:
+    if url := load_webhook():
+        (_post_new if once else _post)(url, alerts)
+
+
+def _post_new(url: str, alerts: list[Alert]) -> None:
     from cachebill.ledger.open import open_ledger
 
     try:

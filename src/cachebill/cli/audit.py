@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from cachebill.app.alerts import notify
 from cachebill.app.audit import make_audit
 from cachebill.cli import options
 from cachebill.core.query import Selection
@@ -72,3 +73,5 @@ def command(
         write_audit_csv(audit)
     elif audit.total.calls:
         show(audit_lines(audit, in_full))
+    if not example:
+        notify(audit.alerts, once=not paths)
