@@ -16,7 +16,7 @@ _BASELINE_DAYS = 28
 _TELLING_DAYS = 5
 # A shift must exceed so many standard deviations: of the differences between days, and of chance
 # among calls. The second is high because every stretch of days is tried.
-_DAY_DEVIATIONS, _CHANCE_DEVIATIONS = 3, 4.5
+_DAY_DEVIATIONS, _CHANCE_DEVIATIONS = 3, 4
 _MAD_TO_DEVIATION = 1.48
 
 
@@ -110,7 +110,8 @@ def _is_real(shift: Shift, share: _Share, least: float) -> bool:
     chance = sqrt(overall * (1 - overall) * (1 / before.calls + 1 / after.calls))
     if len(earlier) >= _TELLING_DAYS:  # traffic can be far steadier than independent calls would be
         chance = min(chance, 3 * stdev(earlier) * sqrt(1 / len(earlier) + 1 / len(later)))
-    return fall >= max(least, _DAY_DEVIATIONS * between_days, _CHANCE_DEVIATIONS * chance)
+    beats_chance = share(before) - share(after) >= _CHANCE_DEVIATIONS * chance
+    return beats_chance and fall >= max(least, _DAY_DEVIATIONS * between_days)
 
 
 def _extra_per_day(shift: Shift) -> Money | None:
