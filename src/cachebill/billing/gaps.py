@@ -8,10 +8,8 @@ from cachebill.billing.price import price
 from cachebill.catalog.hosts import host_named
 from cachebill.catalog.prices import discounts_for, same_upstream, upstreams_of
 from cachebill.core.call import Call
-from cachebill.core.money import USD, Money
-
-# Routers round each of four parts up to a millionth of a euro.
-_ROUNDING = 3 * USD // 10**6
+from cachebill.core.charge import CALL_ROUNDING
+from cachebill.core.money import Money
 
 
 class Gap(Struct):
@@ -48,7 +46,7 @@ def _agrees(call: Call) -> bool:
     return (
         call.reported is not None
         and call.computed is not None
-        and abs(call.reported - call.computed) <= _ROUNDING
+        and abs(call.reported - call.computed) <= CALL_ROUNDING
     )
 
 

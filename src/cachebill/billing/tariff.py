@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from cachebill.catalog.exchange_rates import load_exchange_rate
 from cachebill.catalog.price_rows import FEES, PER, Price, per_unit
 from cachebill.catalog.price_rules import PriceRules, load_price_rule_rows, price_rules_for
-from cachebill.catalog.prices import discounts_for, find_listing, own_rows
+from cachebill.catalog.prices import discount_on, discounts_for, find_listing, own_rows
 from cachebill.core.money import Money
 from cachebill.core.usage import TOKEN_KINDS, Rates
 
@@ -77,8 +77,8 @@ class Tariff:
             sheet, known = self._in_tier(sheet, case, rules)
             exact &= known
         sheet = _times(sheet, rules.region_factor(self._region))
-        percent = next((d.percent for d in reversed(self._discounts) if d.since <= day <= d.until), 0)
-        units = {unit: round(rate * (100 - Fraction(percent)) / 100) for unit, rate in sheet.items()}
+        paid = 1 - discount_on(self._provider, self._model, day)
+        units = {unit: round(rate * paid) for unit, rate in sheet.items()}
         return _quote(units, rules, not exact, row)
 
     def _in_tier(self, sheet: Sheet, case: "_Case", rules: PriceRules) -> tuple[Sheet, bool]:

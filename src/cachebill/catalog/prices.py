@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from datetime import date
+from fractions import Fraction
 from functools import cache
 from typing import Any
 
@@ -131,6 +132,12 @@ def own_rows(provider: str, model: str, upstream: str = "") -> list[Price]:
 
 def discounts_for(provider: str, model: str) -> list[Discount]:
     return [each for each in load_discounts() if applies_to(each.provider, each.model, provider, model)]
+
+
+def discount_on(provider: str, model: str, day: date) -> Fraction:
+    """The share of the list price that is not paid. Of several discounts, the last applies."""
+    current = (each for each in reversed(discounts_for(provider, model)) if each.since <= day <= each.until)
+    return Fraction(next((each.percent for each in current), 0)) / 100
 
 
 def applies_to(provider_pattern: str, model_pattern: str, provider: str, model: str) -> bool:

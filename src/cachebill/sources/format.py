@@ -22,6 +22,7 @@ class Sample(Struct):
 
     head: bytes  # the file's first few kilobytes
     record: dict[str, Raw]  # one of its first JSON records; empty when only the head is offered
+    _decoded: dict[str, Any] = {}  # several formats look into one value, which may be the whole file
 
     def has(self, *keys: str) -> bool:
         return all(key in self.record for key in keys)
@@ -32,7 +33,9 @@ class Sample(Struct):
     def get(self, key: str, *deeper: str | int) -> Any:
         """The value at a path in the record, or None."""
         with suppress(LookupError, TypeError, *BAD_RECORD):
-            value = msgspec.json.decode(self.record[key])
+            if key not in self._decoded:
+                self._decoded[key] = msgspec.json.decode(self.record[key])
+            value = self._decoded[key]
             for step in deeper:
                 value = value[step]
             return value

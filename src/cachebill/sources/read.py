@@ -116,7 +116,8 @@ class _Reader:
     def _calls(self, format: Format, log: Log) -> Iterator[Call]:
         for item in format.read(log):
             if call := item if isinstance(item, Call) else _interpret(item, self._tree, format, log):
-                call.source, call.file, call.line = format.name, log.name, call.line or log.line
+                call.source = call.source or format.name
+                call.file, call.line = log.name, call.line or log.line
                 yield call
 
 
@@ -135,6 +136,7 @@ def _interpret(exchange: Exchange, tree: PromptTree | None, format: Format, log:
         return call
     if call:
         call.record = exchange_record(exchange, call.response_id, log.line)
+        call.project = call.tags.get("project", "")
         call.id = call.id or f"{Path(log.name).name}:{log.line}"
     elif not exchange.url:
         log.skip("it has no usage and names no model")

@@ -17,6 +17,8 @@ _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _PAIR_OR_HALF = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 _UNITS = (1, 1e3, 1e6, 1e9)
 _LAST_SECOND = 1e10  # in the year 2286
+# A question older than this many seconds is not what started the call.
+_LONGEST_WAIT = 1200
 
 
 def decode(decoder: Callable[[bytes], T], data: bytes) -> T:
@@ -41,6 +43,11 @@ def read_time(value: datetime | str | float | None) -> float | None:
     if not 0 <= seconds < _LAST_SECOND:
         raise InputError(f"the time {str(value)[:40]} is out of range")
     return seconds
+
+
+def start_of_call(asked: float | None, written: float | None) -> float | None:
+    """Agents log an answer when it is finished. The question before it is nearer to the start."""
+    return asked if asked and written and 0 <= written - asked <= _LONGEST_WAIT else written
 
 
 def _parse(text: str) -> datetime:

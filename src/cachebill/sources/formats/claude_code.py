@@ -17,7 +17,7 @@ from cachebill.core.identity import SIDE_THREAD
 from cachebill.core.miss import Cause
 from cachebill.sources.format import Format, Sample
 from cachebill.sources.log import Log
-from cachebill.sources.values import read_time
+from cachebill.sources.values import read_time, start_of_call
 from cachebill.wire.anthropic.usage import AnthropicUsage, Diagnostics
 
 _NOTICE = "<synthetic>"  # the "model" of local notices and API errors
@@ -26,8 +26,6 @@ _COMPACTIONS = ("compact_boundary", "microcompact_boundary")
 _COMMAND_OUTPUT = re.compile(rb'"<local-command-stdout>Set (effort level|model) to')
 _TIMESTAMP = re.compile(rb'"timestamp": ?"(\d{4}-\d\d-\d\dT[\d:.]+Z)"')
 _LEVEL = re.compile(rb"(?:level to|with) (?:\\u001b\[1m)?([a-z]+)")
-# A question older than this many seconds is not what started the call.
-_LONGEST_WAIT = 1200
 
 
 class _Message(Struct, gc=False):
@@ -129,9 +127,7 @@ class _Transcript:
     def _begin_call(
         self, thread: _Thread, line: _Line, message: _Message, written: datetime | float | None
     ) -> Call:
-        started, asked = read_time(written), read_time(thread.asked)
-        if started and asked and 0 <= started - asked <= _LONGEST_WAIT:
-            started = asked
+        started = start_of_call(read_time(thread.asked), read_time(written))
         call_id = message.id or line.request_id or line.uuid or f"{self._log.name}:{self._log.line}"
         model = message.model or ""
         call = Call(call_id, started, load_maker(model), model, None)

@@ -1,0 +1,183 @@
+"""Codex rollouts. They repeat usage events, and a fork begins with a replay of its parent's."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path, PureWindowsPath
+
+from msgspec import Struct, convert
+from msgspec.structs import astuple
+from xxhash import xxh3_64_hexdigest
+
+from cachebill.core.call import Call
+from cachebill.core.miss import Cause
+from cachebill.sources.counts import Counts, load_provider
+from cachebill.sources.format import Format, Sample
+from cachebill.sources.log import Log
+from cachebill.sources.values import read_time, start_of_call
+from cachebill.wire.answer import Count, tier_named
+
+_LINE_TYPES = ("session_meta", "turn_context", "event_msg", "response_item", "token_usage_record")
+# A replay is written in one go. No model answers within this many seconds of it.
+_BURST = 1.0
+
+
+class CodexUsage(Struct, frozen=True, gc=False):
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+    cached_input_tokens: Count = 0
+    cache_write_input_tokens: Count = 0
+    reasoning_output_tokens: Count = 0
+
+    def counts(self) -> Counts:
+        sent, made, read, written, reasoning = astuple(self)
+        return Counts(sent, made, read, written, reasoning=reasoning)
+
+    def since(self, earlier: "CodexUsage") -> "CodexUsage":
+        """A running sum that fell has begun anew."""
+        steps = [(now or 0) - (then or 0) for now, then in zip(astuple(self), astuple(earlier), strict=True)]
+        return self if min(steps) < 0 else CodexUsage(*steps)
+
+
+class _Info(Struct, gc=False):
+    last_token_usage: CodexUsage | None = None
+    total_token_usage: CodexUsage | None = None
+
+
+class _Payload(Struct, gc=False):
+    """The fields of all line types. Those of type `object` mean other things in other events."""
+
+    type: str | None = None
+    role: object = None
+    id: object = None
+    cwd: object = None
+    source: object = None
+    forked_from_id: str | None = None
+    subagent_history_start_ordinal: int | None = None
+    model_provider: str | None = None
+    model: str | None = None
+    effort: str | None = None
+    service_tier: str | None = None
+    info: _Info | None = None
+    thread_id: str | None = None
+    response_id: str | None = None
+    usage: object = None
+
+
+class _Line(Struct, gc=False):
+    type: str | None = None
+    timestamp: datetime | float | None = None
+    ordinal: int | None = None
+    payload: _Payload | None = None
+
+
+class _Rollout:
+    def __init__(self, name: str) -> None:
+        self._session = Path(name).name.partition(".")[0]
+        self._header = self._turn = _Payload()
+        self._opened: float | None = None
+        self._replay_until = 0.0
+        self._sum = CodexUsage()
+        self._responses: set[str | None] = set()
+        self._seen: Counter[object] = Counter()
+        self._hint: Cause | None = None
+        self._asked: datetime | float | None = None  # the latest input to the model
+        self._answering: datetime | float | None = None  # the input that the call in hand answers
+
+    def read(self, line: _Line) -> Call | None:
+        if (payload := line.payload) is None:
+            return None
+        if line.type == "response_item":
+            if payload.role == "user" or (payload.type or "").endswith("_output"):
+                self._asked = line.timestamp
+            elif payload.role != "developer":
+                self._answering = self._answering or self._asked
+        elif payload.type == "token_count" and payload.info:
+            return self._call(line, self._step(payload.info), "")
+        elif line.type == "token_usage_record":
+            return self._response(line, payload)
+        elif line.type == "turn_context":
+            self._turn = payload
+        elif line.type == "compacted":
+            self._hint = Cause.COMPACTED
+        elif line.type == "session_meta":
+            self._open(payload, read_time(line.timestamp) or 0)
+        return None
+
+    def _open(self, header: _Payload, written: float) -> None:
+        if header.id == self._header.id:
+            return
+        if self._opened is not None and written < self._opened + _BURST:
+            if not self._seen:
+                self._replay_until = written + _BURST
+            return  # the parent's header, which is part of the replay
+        is_subagent = isinstance(header.source, dict)
+        # Where rollouts were joined into one file, later ones are searched only for a subagent's replay.
+        if is_subagent or self._opened is None:
+            self._replay_until = written + _BURST if header.forked_from_id else 0
+        self._header, self._session, self._opened = header, str(header.id), written
+
+    def _step(self, info: _Info) -> CodexUsage | None:
+        """An event whose running sum stands still is a repeat."""
+        if info.total_token_usage is None:
+            return info.last_token_usage
+        before, self._sum = self._sum, info.total_token_usage
+        return None if self._sum == before else info.last_token_usage or self._sum.since(before)
+
+    def _response(self, line: _Line, record: _Payload) -> Call | None:
+        if record.response_id in self._responses or record.thread_id not in (None, self._session):
+            return None
+        if record.response_id:
+            self._responses.add(record.response_id)
+        return self._call(line, convert(record.usage, CodexUsage | None), record.response_id or "")
+
+    def _is_replayed(self, line: _Line, written: float | None) -> bool:
+        if (own := self._header.subagent_history_start_ordinal) is not None and line.ordinal is not None:
+            return line.ordinal < own
+        if written is None or written >= self._replay_until:
+            return False
+        self._replay_until = max(self._replay_until, written + _BURST)
+        return True
+
+    def _call(self, line: _Line, counts: CodexUsage | None, response_id: str) -> Call | None:
+        if counts is None or not (counts.input_tokens or counts.output_tokens):
+            return None
+        written, asked, hint = read_time(line.timestamp), read_time(self._answering), self._hint
+        self._answering = self._hint = None
+        if self._is_replayed(line, written):
+            return None
+        # Named by its counts, a call's event and its `token_usage_record` are one, in either order.
+        name = (self._session, counts.input_tokens, counts.cached_input_tokens, counts.output_tokens)
+        self._seen[name, line.type] += 1
+        call_id = xxh3_64_hexdigest(repr((name, self._seen[name, line.type])).encode())
+        model, usage = self._turn.model or "", counts.counts().to_usage()
+        usage.tier = tier_named(self._turn.service_tier)
+        provider = load_provider(self._header.model_provider or "openai", model)
+        call = Call(call_id, start_of_call(asked, written), provider, model, usage, hint=hint)
+        call.session = call.thread = self._session
+        call.response_id, call.effort = response_id, self._turn.effort or ""
+        call.project = PureWindowsPath(str(self._header.cwd or self._turn.cwd or "")).name
+        return call
+
+
+def _read(log: Log) -> Iterator[Call]:
+    return log.records(_Line, _Rollout(log.name).read)
+
+
+def _recognises(sample: Sample) -> bool:
+    return sample.has("type", "payload") and sample.get("type") in _LINE_TYPES
+
+
+def _usual_places() -> list[Path]:
+    roots = [root.strip() for root in os.environ.get("CODEX_HOME", "").split(",") if root.strip()]
+    return [
+        Path(root).expanduser() / folder
+        for root in roots or ["~/.codex"]
+        for folder in ("sessions", "archived_sessions")
+    ]
+
+
+FORMAT = Format(
+    name="codex", title="Codex rollouts", recognises=_recognises, read=_read, usual_places=_usual_places
+)
