@@ -8,14 +8,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from benchmarks.harness import CACHEBILL, Bench, Row, alternate, time_command
-from cachebill.app.alerts import find_alerts
+from cachebill.app.dashboard.overview import make_overview
 from cachebill.app.selection import make_selection
 from cachebill.billing.price import price
 from cachebill.catalog.prices import catalog_version
 from cachebill.core.call import Call
 from cachebill.core.miss import Cause, Miss
 from cachebill.core.usage import Tokens, Usage
-from cachebill.ledger.ledger import Ledger
 from cachebill.ledger.open import open_ledger
 
 _MODELS = ("claude-sonnet-4-5", "claude-opus-4-5", "claude-haiku-4-5")
@@ -37,12 +36,14 @@ def measure(bench: Bench, kind: str, location: str, folder: Path) -> Iterator[Ro
     name = f"{kind} ledger, {count:,} calls"
     with open_ledger() as ledger:
         started = time.process_time()
-        ledger.add(_calls(count), catalog_version())
+        ledger.add(made_up_calls(count), catalog_version())
         yield Row(f"{name}: making and storing them", "calls/CPU-s", count / (time.process_time() - started))
         yield Row(f"{name}: first read", "s", _seconds(lambda: ledger.totals(make_selection(), [])))
         for zone in _ZONES:
             yield Row(
-                f"{name}: overview in {zone}", "s", min(_seconds(_overview, ledger, zone) for _ in range(3))
+                f"{name}: overview in {zone}",
+                "s",
+                min(_seconds(make_overview, ledger, make_selection(timezone=zone)) for _ in range(3)),
             )
     for zone in _ZONES:
         month = ["--since", _MONTH, "--until", _MONTH, "--timezone", zone]
@@ -53,7 +54,7 @@ def measure(bench: Bench, kind: str, location: str, folder: Path) -> Iterator[Ro
     yield Row(f"{name}: disk for each", "bytes", size / count)
 
 
-def _calls(count: int) -> Iterator[Call]:
+def made_up_calls(count: int) -> Iterator[Call]:
     choose = random.Random(1)
     for number in range(count):
         bits = choose.getrandbits
@@ -73,14 +74,6 @@ def _calls(count: int) -> Iterator[Call]:
         )
         price(call)
         yield call
-
-
-def _overview(ledger: Ledger, zone: str) -> None:
-    """The totals and alerts on the dashboard's first page."""
-    selection = make_selection(timezone=zone)
-    for key in ("day", "model", "upstream", "cause", *ledger.tag_keys()):
-        ledger.totals(selection, [key])
-    find_alerts(ledger, selection)
 
 
 def _seconds(work: Callable[..., object], *arguments: object) -> float:

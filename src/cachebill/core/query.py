@@ -79,6 +79,9 @@ class Total(Struct, gc=False):
     def __add__(self, other: "Total") -> "Total":
         return Total(*[getattr(self, name) + getattr(other, name) for name in self.__struct_fields__])
 
+    def __sub__(self, part: "Total") -> "Total":
+        return Total(*[getattr(self, name) - getattr(part, name) for name in self.__struct_fields__])
+
     @property
     def cost_usd(self) -> Decimal | None:
         return None if 0 < self.calls == self.unpriced_calls else to_usd(self.cost)

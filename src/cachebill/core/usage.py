@@ -51,6 +51,9 @@ class Tokens(Struct, frozen=True, array_like=True, gc=False):
             self.reasoning + other.reasoning,
         )
 
+    def __sub__(self, part: "Tokens") -> "Tokens":
+        return Tokens(*[getattr(self, kind) - getattr(part, kind) for kind in TOKEN_KINDS])
+
 
 TOKEN_KINDS: tuple[str, ...] = Tokens.__struct_fields__
 NO_TOKENS = Tokens()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
@@ -11,6 +12,7 @@ from cachebill.app.traffic import open_traffic
 from cachebill.core.errors import CachebillError
 from cachebill.core.query import Selection, Traffic
 from cachebill.ledger.ledger import Ledger
+from cachebill.ledger.open import open_ledger
 from cachebill.sources.files import STANDARD_INPUT, find_files
 from cachebill.sources.problems import Problems
 
@@ -43,6 +45,10 @@ class Feed:
         except (CachebillError, OSError) as error:
             self.problem = str(error)
         self._due = began + _PAUSE_FACTOR * (time.monotonic() - began)
+
+    def for_long_read(self) -> AbstractContextManager[Traffic]:
+        """A ledger is opened anew, since one connection answers one query at a time."""
+        return open_ledger() if isinstance(self.traffic, Ledger) else nullcontext(self.traffic)
 
     def _file_stamps(self) -> list[tuple[str, int, int]]:
         files = find_files(self._paths, Problems())

@@ -1,10 +1,11 @@
 """What the dashboard's address says about the calls to show."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 from msgspec import Struct, structs
 
-from cachebill.app.dashboard.overview import tag_keys
+from cachebill.app.dashboard.overview import dearest_first, tag_keys
 from cachebill.app.selection import condition, make_selection
 from cachebill.core.query import Selection, Traffic
 
@@ -58,10 +59,9 @@ class Filters(Struct, frozen=True):
 
 
 def filter_choices(traffic: Traffic, selection: Selection) -> dict[str, list[str]]:
-    """The dearest values of the model, the project and each tag, in the alphabet's order."""
-    choices = {}
-    for key in ("model", "project", *tag_keys(traffic)):
-        totals = sorted(traffic.totals(selection, [key]).items(), key=lambda item: -item[1].cost)
-        if values := [value for (value,), _ in totals[:_MOST_CHOICES] if value]:
-            choices[key] = sorted(values)
-    return choices
+    """The dearest values of the model and of each tag, in the alphabet's order."""
+    choices = {
+        key: sorted(filter(None, islice(dearest_first(traffic, selection, key), _MOST_CHOICES)))
+        for key in ("model", *tag_keys(traffic))
+    }
+    return {key: values for key, values in choices.items() if values}

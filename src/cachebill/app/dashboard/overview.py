@@ -1,6 +1,8 @@
 """The first page. It asks for totals only, so a ledger of any size answers from its rollups."""
 
 from datetime import date, datetime, time, timedelta
+from itertools import islice
+from typing import TypeAlias
 
 from msgspec import Struct
 
@@ -14,8 +16,10 @@ from cachebill.core.query import FIELDS, PERIODS, Selection, Total, Traffic
 
 # The shortest period that keeps the chart readable, by the most days that it may cover.
 _UNITS = {"hour": 2, "day": 100, "week": 731}
-_SPLIT_FIELDS = ("model", "provider", "upstream", "project")
+_SPLIT_FIELDS = ("model", "provider", "upstream")
 _NAMED_VALUES = 8
+
+Totals: TypeAlias = dict[str | None, Total]  # by the values of one key
 
 
 class Period(Struct):
@@ -28,7 +32,7 @@ class Split(Struct):
     """The bill by the values of one field or tag, the dearest first."""
 
     key: str
-    rows: dict[str | None, Total]
+    rows: Totals
     others: int  # values beyond `rows`
     rest: Total  # of those
 
@@ -51,36 +55,50 @@ class Overview(Struct):
 
 def make_overview(traffic: Traffic, selection: Selection, currency: str = "USD") -> Overview:
     converter = Converter(currency)
-
-    def totals(key: str) -> dict[str | None, Total]:
-        rows = Breakdown(traffic, selection, [key], converter).by(key)
-        return {value: sums.shown for (value,), sums in rows.items()}
-
-    whole = Breakdown(traffic, selection, CAVEAT_KEYS, converter)
+    whole = Breakdown(traffic, selection, (*_SPLIT_FIELDS, *CAVEAT_KEYS), converter)
+    total = whole.total.shown
     alerts = converted_alerts(find_alerts(traffic, selection), converter)
-    daily = totals("day")
+
+    def totals_by(period: str) -> Totals:
+        return _shown(Breakdown(traffic, selection, [period], converter), period)
+
+    daily = totals_by("day")
     days = [date.fromisoformat(day) for day in daily if day]
     length = (days[-1] - days[0]).days + 1 if days else 0
     unit = next((unit for unit, most in _UNITS.items() if length <= most), "month")
     periods = (
-        _periods(days[0], length, unit, daily if unit == "day" else totals(unit), alerts) if days else []
+        _periods(days[0], length, unit, daily if unit == "day" else totals_by(unit), alerts) if days else []
     )
-    splits = [_split(key, totals(key)) for key in (*_SPLIT_FIELDS, *tag_keys(traffic))]
+
+    splits = [_split(key, _shown(whole, key), total) for key in _SPLIT_FIELDS]
+    splits += [_tag_split(traffic, selection, key, converter, total) for key in tag_keys(traffic)]
+    telling = [one for one in splits if len(one.rows) > 1 or (any(one.rows) and one.key != "provider")]
+
     notes = [*whole.caveats(), *converter.notes]
     if untimed := daily.get(None):
         notes.append(f"Not in the charts: {untimed.calls:,} of the calls, which have no time.")
-    telling = [one for one in splits if len(one.rows) > 1 or (any(one.rows) and one.key != "provider")]
-    return Overview(converter.currency, whole.total.shown, days, unit, periods, telling, alerts, notes)
+    return Overview(converter.currency, total, days, unit, periods, telling, alerts, notes)
 
 
 def tag_keys(traffic: Traffic) -> list[str]:
-    """Those that can be asked for: a field or a period hides a tag of its name."""
-    return [key for key in traffic.tag_keys() if key not in FIELDS and key not in PERIODS]
+    """The project counts as one. A field or a period hides a tag of its name."""
+    has_projects = any(project for (project,) in traffic.totals(Selection(), ["project"]))
+    tags = [key for key in traffic.tag_keys() if key not in FIELDS and key not in PERIODS]
+    return ["project"] * has_projects + tags
 
 
-def _periods(
-    first: date, days: int, unit: str, totals: dict[str | None, Total], alerts: list[Alert]
-) -> list[Period]:
+def dearest_first(traffic: Traffic, selection: Selection, key: str) -> Totals:
+    totals = traffic.totals(selection, [key]).items()
+    return {
+        value: total for (value,), total in sorted(totals, key=lambda item: (-item[1].cost, str(item[0])))
+    }
+
+
+def _shown(breakdown: Breakdown, key: str) -> Totals:
+    return {value: sums.shown for (value,), sums in breakdown.by(key).items()}
+
+
+def _periods(first: date, days: int, unit: str, totals: Totals, alerts: list[Alert]) -> list[Period]:
     periods: dict[str, Period] = {}
     for hours in range(0, 24 * days, 1 if unit == "hour" else 24):
         start = datetime.combine(first, time()) + timedelta(hours=hours)
@@ -94,7 +112,16 @@ def _periods(
     return list(periods.values())
 
 
-def _split(key: str, totals: dict[str | None, Total]) -> Split:
-    rows = list(totals.items())
-    named = len(rows) if len(rows) <= _NAMED_VALUES else _NAMED_VALUES - 1
-    return Split(key, dict(rows[:named]), len(rows) - named, combined(total for _, total in rows[named:]))
+def _split(key: str, totals: Totals, whole: Total) -> Split:
+    rows = dict(islice(totals.items(), _NAMED_VALUES - (len(totals) > _NAMED_VALUES)))
+    return Split(key, rows, len(totals) - len(rows), whole - combined(rows.values()))
+
+
+def _tag_split(traffic: Traffic, selection: Selection, key: str, converter: Converter, whole: Total) -> Split:
+    """A tag may have thousands of values, so only those that are named are converted day by day."""
+    split = _split(key, dearest_first(traffic, selection, key), whole)
+    if converter.currency != "USD":
+        named = selection.narrowed(key, [value or "" for value in split.rows])
+        split.rows = _shown(Breakdown(traffic, named, [key], converter), key)
+        split.rest = whole - combined(split.rows.values())
+    return split

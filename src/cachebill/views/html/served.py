@@ -76,15 +76,16 @@ class Pages:
 
     def write_csv(self, filters: Filters, file: TextIO) -> None:
         selection, currency = self._asked(filters)
-        traffic = self._feed.traffic
         view = CallView(selection.zone, Converter(currency))
-        view.write_csv(traffic.calls(selection), traffic.tag_keys(), file)
+        with self._feed.for_long_read() as traffic:
+            view.write_csv(traffic.calls(selection), traffic.tag_keys(), file)
 
     def _asked(self, filters: Filters) -> tuple[Selection, str]:
         return filters.selection(self._given), (filters.currency or self._currency).upper()
 
     def _new_study(self, filters: Filters, version: str) -> Study:
-        return study_newest(self._feed.traffic, *self._asked(filters))
+        with self._feed.for_long_read() as traffic:
+            return study_newest(traffic, *self._asked(filters))
 
     def _render(self, template: str, visit: Visit, version: str, **values: object) -> str:
         selection, currency = self._asked(visit.filters)

@@ -1,0 +1,42 @@
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from support.dashboard import CHROMIUM, running_dashboard
+
+
+@pytest.fixture(scope="module")
+def example():
+    with running_dashboard("--example") as dashboard:
+        yield dashboard.url
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the whole session: while Playwright runs, no other test could start an event loop."""
+    if not CHROMIUM:
+        pytest.skip("no Chromium is on PATH; on Debian, install the package chromium")
+    expect.set_options(timeout=20_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a page. The test fails on any console error, and on any request to somewhere else."""
+    faults, contexts = [], []
+
+    def open_page(url, **options):
+        home = url if url.startswith("file:") else url[: url.index("/", len("http://")) + 1]
+        contexts.append(browser.new_context(**options))
+        page = contexts[-1].new_page()
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("request", lambda request: request.url.startswith(home) or faults.append(request.url))
+        page.goto(url)
+        return page
+
+    yield open_page
+    seen = list(faults)
+    for context in contexts:
+        context.close()
+    assert not seen
