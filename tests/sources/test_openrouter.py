@@ -48,6 +48,11 @@ def test_a_german_excel_changes_nothing(activity, home, time):
     assert facts(home / "de.csv") == facts(activity)
 
 
+def test_the_line_ends_of_excel_for_mac_are_read(activity, home):
+    (home / "mac.csv").write_text(activity.read_text(), newline="\r")
+    assert len(read_calls([home / "mac.csv"]).calls) == 19
+
+
 @given(st.decimals(-(10**9), 10**9, places=4), st.integers(0, 10**12))
 def test_numbers_survive_either_locale(amount, count):
     for table in ({}, GERMAN):
@@ -62,7 +67,7 @@ def test_what_is_no_count_is_named(cell):
 
 
 @pytest.mark.parametrize(
-    "cell", ["2026-02-03", "03.02.2026", "3.2.26", "2026/02/03", "3 Feb 2026", "1770076800"]
+    "cell", ["2026-02-03", "03.02.2026", "3.2.26", "2026/02/03", "3 Feb 2026", "1770076800", "46056"]
 )
 def test_dates_are_read_in_any_certain_spelling(cell):
     assert Row({"day": cell}).time("day") == datetime(2026, 2, 3, tzinfo=UTC).timestamp()

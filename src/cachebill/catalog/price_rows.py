@@ -35,6 +35,8 @@ FEES = (
 # For how many of each unit a written price is.
 PER = dict.fromkeys((*TOKEN_KINDS, *SHARES, "citation"), MILLION) | dict.fromkeys(FEES, 1000)
 _HIGHEST_PRICE = 10**15
+# A host's id or name, perhaps with wildcards. Anything else would silently match no call.
+_Provider = Annotated[str, Meta(pattern=r"^[!-~]+(?<!\.)$")]
 
 
 class Price(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -63,7 +65,7 @@ class PriceList(Struct):
 
 class Discount(Struct, frozen=True, forbid_unknown_fields=True):
     percent: Decimal
-    provider: str = "*"
+    provider: _Provider = "*"
     model: str = "*"
     since: date = date.min
     until: date = date.max  # the last day
@@ -75,7 +77,7 @@ class Discount(Struct, frozen=True, forbid_unknown_fields=True):
 
 class _Conditions(Struct, forbid_unknown_fields=True):
     model: Annotated[str, Meta(min_length=1)]
-    provider: str = "*"
+    provider: _Provider = "*"
     currency: str = "USD"
     upstream: str = ""
     tier: str = ""

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import TypeVar
+from unicodedata import normalize
 
 from cachebill.core.errors import InputError
 from cachebill.sources.log import Log
@@ -14,6 +15,7 @@ from cachebill.wire.answer import MAX_COUNT
 T = TypeVar("T")
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt\w*):?", re.IGNORECASE)
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
 _BLANKS = ("", "-", "--", "n/a", "null")
 _DECORATION = re.compile(r"[\s$'’]|USD")  # noqa: RUF001
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
@@ -27,7 +29,7 @@ class Row:
         self._cells = cells
 
     def text(self, column: str) -> str:
-        cell = self._cells.get(column, "")
+        cell = " ".join(normalize("NFKC", self._cells.get(column, "")).split())
         return "" if cell.lower() in _BLANKS else cell
 
     def amount(self, column: str) -> Decimal | None:
@@ -49,6 +51,12 @@ class Row:
         if not 0 <= number <= MAX_COUNT or number != int(number):
             raise InputError(f"{column} is {self.text(column)[:40]!r}, which is no count")
         return int(number)
+
+    def require(self, *columns: str) -> None:
+        """A blank would count as zero."""
+        for column in columns:
+            if not self.text(column):
+                raise InputError(f"{column} is empty")
 
     def time(self, column: str) -> float:
         """Unix seconds. A time without a zone is UTC."""
@@ -76,6 +84,8 @@ def _parse_date(cell: str) -> datetime | None:
     """None where a part is missing, or where day and month could be swapped."""
     from dateutil.parser import parse
 
+    if re.fullmatch(r"\d{5}([.,]\d+)?", cell):
+        return _SPREADSHEET_EPOCH + timedelta(days=float(cell.replace(",", ".")))
     orders = [False] if re.match(r"\d{4}", cell) else [True] if re.match(r"\d+\.", cell) else [False, True]
     defaults = datetime(2000, 1, 1, tzinfo=UTC), datetime(2004, 3, 3, tzinfo=UTC)
     readings = {parse(cell, default=default, dayfirst=order) for order in orders for default in defaults}

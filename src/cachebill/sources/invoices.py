@@ -51,14 +51,14 @@ def _day(row: Row, column: str) -> date:
 
 
 def _console_cost(row: Row) -> Charge:
-    if (amount := row.amount("cost_usd")) is None:
-        raise InputError("cost_usd is empty")
+    row.require("cost_usd")
     model = row.text("model") if row.text("token_type") else ""
     day, owner = _day(row, "usage_date_utc"), row.text("workspace") + row.text("api_key")
-    return Charge(day, "anthropic", model, from_usd(amount), _HALF_A_CENT, owner=owner)
+    return Charge(day, "anthropic", model, from_usd(row.amount("cost_usd") or 0), _HALF_A_CENT, owner=owner)
 
 
 def _console_tokens(row: Row) -> Charge:
+    row.require("model_version", "usage_input_tokens_no_cache", "usage_output_tokens")
     return Charge(
         _day(row, "usage_date_utc"),
         "anthropic",

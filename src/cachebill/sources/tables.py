@@ -22,7 +22,8 @@ def find_header(head: bytes) -> tuple[str, list[str]]:
 
 def numbered_rows(head: bytes, lines: Iterable[bytes]) -> Iterator[tuple[int, dict[str, str]]]:
     delimiter, columns = find_header(head)
-    reader = csv.reader((line.decode(errors="replace") for line in lines), delimiter=delimiter)
+    texts = (part.decode(errors="replace") for line in lines for part in line.splitlines(keepends=True))
+    reader = csv.reader(texts, delimiter=delimiter)
     try:
         next((row for row in reader if _names(row) == columns), None)
         for row in reader:

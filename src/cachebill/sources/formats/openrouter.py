@@ -22,9 +22,8 @@ _ROUNDING = 2 * USD // 10**6
 
 
 def read_row(row: Row) -> Call:
+    row.require("generation_id", "model_permaslug")
     call_id, model, upstream = map(row.text, ("generation_id", "model_permaslug", "provider_name"))
-    if not (call_id and model):
-        raise InputError("the row has no generation_id or no model_permaslug")
     sent, made, read = map(row.count, ("tokens_prompt", "tokens_completion", "tokens_cached"))
     usage = Counts(sent, made, read, reasoning=row.count("tokens_reasoning")).to_usage()
     if (total := row.amount("cost_total")) is not None:
