@@ -76,12 +76,13 @@ def make_audit(traffic: Traffic, selection: Selection, currency: str = "USD") ->
     reviewed = review(calls)
     alerts = find_alerts(traffic, selection)
     misses = [call for call in calls if call.miss] or calls[-1:]
+    mended = {id_ for finding in reviewed.findings if (finding.saving or 0) > 0 for id_ in finding.call_ids}
     shown = Shown(
         currency,
         breakdown.total.shown,
         [_converted(finding, misses, converter) for finding in reviewed.findings],
         converted_alerts(alerts, converter),
-        _spread(reviewed.saving, misses, converter),
+        _spread(reviewed.saving, [call for call in misses if call.id in mended] or misses, converter),
     )
     return Audit(
         total=breakdown.total.usd,

@@ -12,6 +12,8 @@ _MONTH = re.compile(r"\d{4}-\d\d")
 _DAY = re.compile(r"\d{4}-?\d\d-?\d\d")
 _HOURS = {"h": 1, "d": 24, "w": 168}
 _DAYS_AGO = {"today": 0, "yesterday": 1}
+# The times that a `datetime` can hold in every zone, with room for their whole month.
+_FIRST, _LAST = (datetime(*day, tzinfo=UTC).timestamp() for day in ((1, 3, 1), (9999, 11, 1)))
 
 
 def make_selection(
@@ -58,7 +60,7 @@ def _span(text: str, zone: tzinfo) -> tuple[float, float]:
     except (ValueError, OverflowError):
         examples = "2026-10-19, 2026-10, 2026-10-19T08:00, 7d, 12h, today"
         raise InputError(f"cannot read the date {text!r}; write it as one of {examples}") from None
-    return start, end
+    return min(max(start, _FIRST), _LAST), min(max(end, _FIRST), _LAST)
 
 
 def _bounds(text: str, now: datetime) -> tuple[datetime, datetime]:

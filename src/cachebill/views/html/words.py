@@ -1,7 +1,7 @@
 """The pages' names for things, and times as people say them."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 from cachebill.cache.conversations import Conversation
@@ -56,8 +56,6 @@ POLICIES = {
     "autopilot": "Markers and lifetimes learned from the traffic",
     "floor": "The best that markers could do, in hindsight",
 }
-# The times that a `datetime` can hold in every zone.
-_FIRST, _LAST = (datetime(*day, tzinfo=UTC).timestamp() for day in ((1, 1, 3), (9999, 12, 30)))
 _PERIOD_FORMATS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "week": "Week %V of %G", "month": "%B %Y"}
 
 
@@ -94,7 +92,7 @@ def limits(selection: Selection) -> list[str]:
     bounds = {"from": selection.since, "before": selection.until}
     return [
         *(
-            f"{word} {datetime.fromtimestamp(min(max(moment, _FIRST), _LAST), selection.zone):%Y-%m-%d %H:%M}"
+            f"{word} {datetime.fromtimestamp(moment, selection.zone):%Y-%m-%d %H:%M}"
             for word, moment in bounds.items()
             if moment is not None
         ),
