@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from cachebill.core.errors import CachebillError as CachebillError
     from cachebill.live.process import flush as flush
     from cachebill.live.tagging import tags as tags
+    from cachebill.live.warm import warm as warm
     from cachebill.live.wrap import transport as transport
     from cachebill.live.wrap import wrap as wrap
 

@@ -253,3 +253,11 @@ def test_the_record_holds_the_text_but_no_key_and_counts_once(provider, home, cl
     assert (total["calls"], Decimal(total["cost_usd"])) == (3, sum(call.cost_usd for call in live))
     assert cli("import", record).exit_code == 0
     assert len(stored()) == 3
+
+
+def test_callers_that_outrun_the_meter_lose_no_call(provider, monkeypatch):
+    monkeypatch.setattr(meter, "_MOST_WAITING_BYTES", 50_000)
+    client = cachebill.wrap(httpx.Client(base_url=provider.url))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: client.post("/v1/messages", json=ASK), range(200)))
+    assert len(stored()) == 200

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 _INTERVAL = 0.1
 _RETRY_AFTER = 0.5
+_IDLE_SECONDS = 5
 _BATCH = 1000
 _log = logging.getLogger("cachebill")
 
@@ -23,10 +24,18 @@ _log = logging.getLogger("cachebill")
 class Backlog(Generic[T]):
     """A bounded queue. A batch that meets a full disk or a lock stays, and is tried again."""
 
-    def __init__(self, name: str, write: Callable[[list[T]], object], limit: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        write: Callable[[list[T]], object],
+        limit: int,
+        rest: Callable[[], None] | None = None,
+    ) -> None:
+        """`rest` runs when the thread ends for lack of work."""
         self.name = name
         self._write = write
         self._limit = limit
+        self._rest = rest
         self.reset()
 
     def reset(self) -> None:
@@ -34,28 +43,24 @@ class Backlog(Generic[T]):
         self.dropped = 0
         self.done = 0
         self._failures = 0
-        self._weight = 0
+        self.weight = 0
         self._items: deque[tuple[T, int]] = deque()
         # Both are re-entrant: the garbage collector can end a stream in the middle of `add`.
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
         self._nudges: SimpleQueue[None] = SimpleQueue()
         self._running = False
 
     def __len__(self) -> int:
         return len(self._items)
 
-    @property
-    def full(self) -> bool:
-        return self._weight >= self._limit
-
     def add(self, item: T, weight: int = 1) -> None:
-        with self.lock:
-            if self.full:
+        with self._lock:
+            if self.weight >= self._limit:
                 self.dropped += 1
                 faults.report(self.name, "too much is waiting, so calls are being dropped")
                 return
             self._items.append((item, weight))
-            self._weight += weight
+            self.weight += weight
             if self._running:
                 return
             self._running = True
@@ -67,7 +72,7 @@ class Backlog(Generic[T]):
 
     def flush(self, deadline: float) -> bool:
         """Wait until all that is here now is written, a write fails, or `time.monotonic()` is `deadline`."""
-        with self.lock:
+        with self._lock:
             failures, goal = self._failures, self.done + len(self._items)
         while self.done < goal:
             if self._failures > failures or time.monotonic() > deadline:
@@ -82,11 +87,19 @@ class Backlog(Generic[T]):
             _log.warning("cachebill: %s: %d call(s) could not be stored", self.name, lost)
 
     def _run(self) -> None:
-        pause = _INTERVAL
+        pause, busy_at = _INTERVAL, time.monotonic()
         while True:
             with suppress(Empty):
                 self._nudges.get(timeout=pause)
+            with self._lock:
+                if self._items:
+                    busy_at = time.monotonic()
+                elif time.monotonic() - busy_at > _IDLE_SECONDS:
+                    self._running = False
+                    break
             pause = _INTERVAL if self._work() else _RETRY_AFTER
+        if self._rest:
+            self._rest()
 
     def _work(self) -> bool:
         size, remaining = _BATCH, len(self._items)
@@ -106,9 +119,9 @@ class Backlog(Generic[T]):
                     continue
                 faults.report(self.name, error)
                 self.dropped += 1
-            with self.lock:
+            with self._lock:
                 for _ in batch:
-                    self._weight -= self._items.popleft()[1]
+                    self.weight -= self._items.popleft()[1]
                 self.done += len(batch)
             remaining -= len(batch)
         return True

@@ -13,16 +13,16 @@ from cachebill.billing.price import price
 from cachebill.cache.diagnosis import Diagnoser
 from cachebill.catalog.prices import catalog_version
 from cachebill.core.call import Call, Exchange
+from cachebill.core.identity import LIVE, exchange_record
 from cachebill.core.prompt import PromptTree
 from cachebill.ledger.ledger import Ledger
 from cachebill.ledger.open import open_ledger
 from cachebill.wire.exchange import read_call
 from cachebill.wire.prompts import split_prompt
 
-SOURCE = "live"
 _TEXT_BUDGET = 8 * 2**20
 _MOST_MEMO_ENTRIES = 50_000
-_MOST_WAITING_BYTES = 64 * 2**20
+_MOST_WAITING_BYTES = 128 * 2**20
 _BYTES_BESIDE_BODIES = 4096
 _MOST_UNSTORED_CALLS = 50_000
 _LEDGER_PATIENCE = 1
@@ -30,7 +30,7 @@ _LEDGER_PATIENCE = 1
 
 class Job(NamedTuple):
     exchange: Exchange
-    then: Callable[[Call], None]  # runs under `Meter.lock`, before the call is stored
+    then: Callable[[Call], None]  # runs before the call is stored
 
     @property
     def size(self) -> int:
@@ -46,29 +46,38 @@ class Meter:
         self.tree = PromptTree(text_budget=_TEXT_BUDGET)
         self.lock = threading.RLock()  # of the tree, and of all that is built on it
         self.inbox = Backlog("metering", self._measure_all, _MOST_WAITING_BYTES)
-        self.outbox = Backlog("ledger", self._store, _MOST_UNSTORED_CALLS)
+        self.outbox = Backlog("ledger", self._store, _MOST_UNSTORED_CALLS, rest=self._close)
         self._diagnoser = Diagnoser()
         self._ledger: Ledger | None = None
-        self._ledger_lock = threading.Lock()
-        self._key: bytes | None = None
+        self._ledger_lock = threading.RLock()
+        self.key: bytes | None = None  # the ledger's, once it could be opened
         self._catalog = catalog_version()
         with Guard("ledger"):
             self._open()
+        self._close()
+
+    @property
+    def busy_here(self) -> bool:
+        """True where the garbage collector ends a stream in the middle of our own work."""
+        return bool(self.lock._is_owned())  # type: ignore[attr-defined]
 
     def submit(self, job: Job) -> None:
         """Measure it soon, in the background."""
-        if self.inbox.full:  # many busy threads can starve ours
-            self.inbox.flush(time.monotonic() + 1)
-        self.inbox.add(job, job.size)
+        # Many busy threads can starve ours. Then they do their own share, so that nothing is dropped.
+        if self.inbox.weight > _MOST_WAITING_BYTES // 4 and not self.busy_here:
+            self.measure(job)
+        else:
+            self.inbox.add(job, job.size)
 
     def measure(self, job: Job) -> Call | None:
         """Measure it now. None if it was no call to a model, or could not be read."""
-        with Guard("metering"), self.lock:
+        with Guard("metering"):
             if (call := _read(job.exchange)) is None:
                 return None
+            call.source, call.record = LIVE, exchange_record(job.exchange)
             with Guard("pricing"):
                 price(call)
-            with Guard("diagnosis"):
+            with Guard("diagnosis"), self.lock:
                 if len(self.tree.parsed) > _MOST_MEMO_ENTRIES:
                     self.tree.clear()
                 if call.status < 400:
@@ -91,20 +100,23 @@ class Meter:
 
     def _open(self) -> Ledger:
         ledger = self._ledger = open_ledger(self.location, _LEDGER_PATIENCE)
-        if ledger.key != self._key:
-            self._key = ledger.key
+        if ledger.key != self.key:
+            self.key = ledger.key
             with self.lock:
                 self.tree.clear(ledger.key)
         return ledger
+
+    def _close(self) -> None:
+        with Guard("ledger"), self._ledger_lock:
+            ledger, self._ledger = self._ledger, None
+            if ledger:
+                ledger.close()
 
     def before_fork(self) -> None:
         """SQLite loses writes if a connection crosses a fork, so both sides open their own."""
         self._ledger_lock.acquire()
         self.lock.acquire()
-        ledger, self._ledger = self._ledger, None
-        if ledger:
-            with Guard("ledger"):
-                ledger.close()
+        self._close()
 
     def after_fork(self) -> None:
         self.lock.release()
@@ -113,12 +125,6 @@ class Meter:
 
 def _read(exchange: Exchange) -> Call | None:
     with Guard("reading an answer"):
-        return _as_live(read_call(exchange))
+        return read_call(exchange)
     # An answer that makes no sense was still paid for: count the call, with unknown usage.
-    return _as_live(read_call(replace(exchange, response=None, stream=None, response_headers=None)))
-
-
-def _as_live(call: Call | None) -> Call | None:
-    if call:
-        call.source = SOURCE
-    return call
+    return read_call(replace(exchange, response=None, stream=None, response_headers=None))

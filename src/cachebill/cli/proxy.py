@@ -2,13 +2,12 @@
 
 import asyncio
 import logging
-import socket
-from ipaddress import ip_address
-from typing import Any
 
 import click
 
-from cachebill.core.errors import CachebillError
+from cachebill.app.editor import Switches
+from cachebill.cli.switches import switch_options
+from cachebill.live.listen import address_of, listen
 from cachebill.live.metrics import Metrics
 from cachebill.live.serve import serve
 from cachebill.live.tap import Tap
@@ -29,8 +28,10 @@ from cachebill.live.upstreams import find_upstreams
 )
 @click.option("--upstream", multiple=True, metavar="NAME=URL", help="Add a provider, or redirect one.")
 @click.option("--record", type=click.Path(dir_okay=False), help="Append an exchange log, with all text.")
+@click.option("--optimize", is_flag=True, help="Let the autopilot place the cache markers.")
+@switch_options
 def command(
-    port: int, host: str, token: str, upstream: tuple[str, ...], record: str | None, **switches: Any
+    port: int, host: str, token: str, upstream: tuple[str, ...], record: str | None, switches: Switches
 ) -> None:
     """Forward /PROVIDER/... to that provider, and meter each call into the ledger.
 
@@ -45,27 +46,8 @@ def command(
     """
     logging.basicConfig(format="%(asctime)s %(message)s")
     upstreams = find_upstreams(upstream)
-    with _listen(host, port, token) as listener:
+    with listen(host, port, token) as listener:
         metrics = Metrics()
         tap = Tap(switches, count=metrics.count, record=record)
-        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        greeting = f"Listening on {address}/<provider>/ for {', '.join(sorted(upstreams))}"
+        greeting = f"Listening on {address_of(host, listener)}/<provider>/ for {', '.join(sorted(upstreams))}"
         asyncio.run(serve(listener, upstreams, tap, metrics, token, lambda: click.echo(greeting, err=True)))
-
-
-def _listen(host: str, port: int, token: str) -> socket.socket:
-    if not token and host != "localhost" and not _is_loopback(host):
-        raise CachebillError(f"{host} is open to other machines, so set --token or CACHEBILL_TOKEN")
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise CachebillError(
-            f"cannot listen on {host}:{port}: {error.strerror}. Try --port or --host"
-        ) from None
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return False

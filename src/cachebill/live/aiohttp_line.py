@@ -7,7 +7,7 @@ from aiohttp import ClientConnectorError, ClientResponse, ClientSession, Connect
 from multidict import CIMultiDict
 
 from cachebill.app.faults import faults
-from cachebill.live.line import CannotReviseError, Listener, Request, Revision
+from cachebill.live.line import STALE_HEADERS, CannotReviseError, Listener, Request, Revision
 from cachebill.live.tap import Tap
 
 
@@ -53,7 +53,8 @@ class AiohttpLine:
             if self.describe().signed:
                 raise CannotReviseError
             headers, data = headers.copy(), revision.body
-            headers.popall("content-length", None)
+            for name in STALE_HEADERS:
+                headers.popall(name, None)
             headers.update(revision.headers)
         return await self._session.request("POST", self._url, headers=headers, data=data, **self._options)
 

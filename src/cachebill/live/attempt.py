@@ -4,10 +4,11 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 from cachebill.app.faults import Guard, faults
 from cachebill.core.call import Exchange
+from cachebill.live.course import Course
 from cachebill.live.encoding import Decoder, decoder_for
 from cachebill.live.line import AnyLine, CannotReviseError, Response
 from cachebill.live.process import open_answers, watch_worker_exit
@@ -21,8 +22,12 @@ _STREAM_TYPES = ("text/event-stream", "application/vnd.amazon.eventstream")
 class Attempt:
     """A `Listener`. It hands the finished exchange to `done`, once."""
 
-    def __init__(self, exchange: Exchange, done: Callable[[Exchange], None], keep_text: bool) -> None:
+    def __init__(
+        self, exchange: Exchange, course: Course, done: Callable[[Exchange], None], keep_text: bool
+    ) -> None:
         self.exchange = exchange
+        self.refused = False  # for our edit, so that this is no call of the application's
+        self._course = course
         self._done = done
         self._keep_text = keep_text
         self._began = time.perf_counter()
@@ -34,10 +39,10 @@ class Attempt:
         open_answers.add(self)
 
     @contextmanager
-    def sending(self, line: AnyLine[Any]) -> Iterator[None]:
+    def sending(self, line: AnyLine[Any]) -> Iterator[Self]:
         """A request that went out but got no answer may be billed, so it counts as a call."""
         try:
-            yield
+            yield self
         except BaseException as error:
             if isinstance(error, (CannotReviseError, *line.unreachable)):
                 self._close()
@@ -54,6 +59,10 @@ class Attempt:
     def begin(self, status: int, headers: Iterable[tuple[str, str]], decoded: bool = False) -> None:
         with Guard("reading an answer"):
             self.exchange.status = status
+            if self._course.is_refused(status):
+                self.refused = self._close()
+            elif self._course.on_accepted and status < 300:
+                self._course.on_accepted()
             named = self.exchange.response_headers = {name.lower(): value for name, value in headers}
             self._is_stream = named.get("content-type", "").startswith(_STREAM_TYPES)
             if self._is_stream and not self._keep_text:

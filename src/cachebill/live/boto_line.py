@@ -6,7 +6,14 @@ from typing import Any
 from botocore.awsrequest import AWSRequest  # type: ignore[import-untyped]
 from botocore.exceptions import ConnectionError as BotoConnectionError  # type: ignore[import-untyped]
 
-from cachebill.live.line import SIGNATURE_HEADERS, CannotReviseError, Listener, Request, Revision
+from cachebill.live.line import (
+    SIGNATURE_HEADERS,
+    STALE_HEADERS,
+    CannotReviseError,
+    Listener,
+    Request,
+    Revision,
+)
 from cachebill.live.tap import Tap
 
 
@@ -50,7 +57,7 @@ class _BotoLine:
     def _revised(self, revision: Revision) -> Any:
         old = self._request
         try:
-            stale = ("content-length", *SIGNATURE_HEADERS)
+            stale = STALE_HEADERS + SIGNATURE_HEADERS
             headers = {name: value for name, value in self.describe().headers.items() if name not in stale}
             new = AWSRequest("POST", old.url, {**headers, **revision.headers}, revision.body)
             new.stream_output, new.context = old.stream_output, old.context

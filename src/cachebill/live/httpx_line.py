@@ -7,7 +7,14 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from cachebill.live.line import SIGNATURE_HEADERS, CannotReviseError, Listener, Request, Revision
+from cachebill.live.line import (
+    SIGNATURE_HEADERS,
+    STALE_HEADERS,
+    CannotReviseError,
+    Listener,
+    Request,
+    Revision,
+)
 from cachebill.live.tap import Tap
 
 # Signs a request in place; a coroutine function for an async client.
@@ -142,7 +149,7 @@ class _HttpxLine:
         old, signed = self._request, self.describe().signed
         try:
             headers = old.headers.copy()
-            for name in ("content-length", *(SIGNATURE_HEADERS if signed else ())):
+            for name in (*STALE_HEADERS, *(SIGNATURE_HEADERS if signed else ())):
                 headers.pop(name, None)
             headers.update(revision.headers)
             new = self._library.Request(

@@ -9,6 +9,8 @@ from msgspec import Struct
 Response = TypeVar("Response")
 _Followed = TypeVar("_Followed", contravariant=True)
 
+# These describe the body, or name the request, that a revision replaces.
+STALE_HEADERS = ("content-length", "content-encoding", "idempotency-key")
 # What AWS Signature Version 4 adds to a request.
 SIGNATURE_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
 _CREDENTIAL_HEADERS = ("x-api-key", "api-key", "x-goog-api-key", "authorization")

@@ -10,16 +10,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from traceback import walk_stack
+from types import FrameType
 from typing import Any
 
 from cachebill.app.backlog import Backlog
-from cachebill.app.faults import Guard
 from cachebill.app.meter import Meter
 from cachebill.ledger.open import ledger_location
 from cachebill.live.line import Listener
 from cachebill.live.recorder import Recorder
 
 _EXIT_PATIENCE = 5
+_NOT_TO_INTERRUPT = {
+    f"cachebill.{name}" for name in ("app.backlog", "app.meter", "live.attempt", "live.pilot")
+}
 
 open_answers: set[Listener] = set()
 at_exit: list[Callable[[], None]] = []
@@ -67,8 +71,7 @@ def finish() -> None:
         answer.end(complete=False)
     flush()
     for step in at_exit:
-        with Guard("exit"):
-            step()
+        step()
     for backlog in backlogs():
         backlog.report_loss()
 
@@ -115,10 +118,9 @@ def _watch_sigterm() -> None:
             signal.signal(signal.SIGTERM, _on_sigterm)
 
 
-def _on_sigterm(number: int, frame: object) -> None:
-    owners: list[Any] = [*_meters.values(), *backlogs()]
-    if any(owner.lock._is_owned() for owner in owners):
-        # The signal came while this thread holds our locks. Take it again in a moment.
+def _on_sigterm(number: int, frame: FrameType | None) -> None:
+    if any(caller.f_globals.get("__name__") in _NOT_TO_INTERRUPT for caller, _ in walk_stack(frame)):
+        # This thread holds our locks, or a call that is in no queue yet. Take the signal again shortly.
         threading.Timer(0.001, os.kill, (os.getpid(), number)).start()
         return
     signal.signal(number, signal.SIG_DFL)

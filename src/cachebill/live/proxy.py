@@ -14,11 +14,11 @@ from cachebill.live import tagging
 from cachebill.live.aiohttp_line import MeteredSession
 from cachebill.live.attempt import LARGEST_BODY
 from cachebill.live.encoding import readable_only
+from cachebill.live.listen import TOKEN_HEADER
 from cachebill.live.metrics import Metrics, unstored
 from cachebill.live.tap import Tap
 from cachebill.live.upstreams import OWN_PATHS, Upstream
 
-TOKEN_HEADER = "x-cachebill-token"
 # These describe one connection, not the message.
 _HOP_BY_HOP = (
     "connection",

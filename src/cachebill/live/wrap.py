@@ -2,9 +2,15 @@
 
 import os
 from collections.abc import Callable, Mapping
+from decimal import Decimal
+from inspect import iscoroutinefunction
 from typing import Any, TypedDict, TypeVar, Unpack
 
+from cachebill.app.editor import Switches
+from cachebill.cache.keepwarm import DAILY_CAP
 from cachebill.core.call import Call
+from cachebill.core.errors import InputError
+from cachebill.core.money import Money, from_usd
 from cachebill.live import httpx_line
 from cachebill.live.tap import Tap
 
@@ -19,8 +25,9 @@ class Options(TypedDict, total=False):
     optimize: bool
     stable_tools: bool
     keep_warm: bool
-    pin: str
-    effort: str
+    keep_warm_cap: Decimal | float | str
+    pin: str | None
+    effort: str | None
 
 
 def wrap(client: Client, **options: Unpack[Options]) -> Client:
@@ -34,6 +41,7 @@ def wrap(client: Client, **options: Unpack[Options]) -> Client:
     record: a file to append an exchange log to, with prompts and answers.
     provider: whose prices and cache rules apply, where the URL does not tell.
     optimize, stable_tools, keep_warm, pin, effort: the switches that edit requests.
+    keep_warm_cap: the most USD that this process spends on keep-warm pings in a day.
     """
     hook = _hook_for(client)
     if hook is _hook_boto:
@@ -54,9 +62,24 @@ def _tap(
     on_call: Callable[[Call], object] | None = None,
     record: str | os.PathLike[str] | None = None,
     provider: str = "",
+    keep_warm_cap: Decimal | float | str | None = None,
     **switches: Any,
 ) -> Tap:
-    return Tap(switches, tags=tags, on_call=on_call, record=record, provider=provider)
+    if on_call is not None and (not callable(on_call) or iscoroutinefunction(on_call)):
+        raise TypeError("on_call must be a plain function; it can start a task if it has to wait")
+    cap = DAILY_CAP if keep_warm_cap is None else _amount(keep_warm_cap)
+    return Tap(
+        Switches(**switches, daily_cap=cap), tags=tags, on_call=on_call, record=record, provider=provider
+    )
+
+
+def _amount(usd: Decimal | float | str) -> Money:
+    try:
+        if (amount := from_usd(str(usd))) >= 0:
+            return amount
+    except (ArithmeticError, ValueError):
+        pass
+    raise InputError(f"keep_warm_cap must be an amount of USD such as 2.50, not {usd!r}")
 
 
 def _hook_for(client: Any) -> Callable[[Any, Tap], None]:

@@ -1,0 +1,181 @@
+"""The editor in a running process: it holds parallel calls, sends pings and keeps what was learned."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, lru_cache, partial
+from pathlib import Path
+
+from cachebill.app.editor import Edit, Editor, Switches
+from cachebill.app.faults import Guard, faults
+from cachebill.app.meter import Meter
+from cachebill.catalog.efforts import check_level
+from cachebill.catalog.files import replace_file
+from cachebill.core.call import Call, Exchange
+from cachebill.core.fingerprint import Fingerprinter
+from cachebill.core.prompt import PromptTree
+from cachebill.ledger.private_files import data_folder
+from cachebill.live.course import Course, Gate
+from cachebill.live.line import Revision
+from cachebill.live.process import at_exit
+from cachebill.wire.effort_items import BETA_HEADER, Conversation
+from cachebill.wire.pins import honours_pin
+from cachebill.wire.rawjson import open_object
+
+Sender = Callable[[Course], None]
+
+_TICK_SECONDS = 0.1
+_SAVE_EVERY = 30
+_TEXT_BUDGET = 16 * 2**20
+_PING_TAGS = {"cachebill": "keep-warm"}
+_log = logging.getLogger("cachebill")
+
+
+@cache
+def shared_pilot(meter: Meter, switches: Switches) -> "Pilot":
+    """Clients with the same switches learn together, and wait for each other."""
+    return Pilot(meter, switches)
+
+
+class Pilot:
+    def __init__(self, meter: Meter, switches: Switches) -> None:
+        if switches.effort is not None:
+            check_level(switches.effort)
+        self._switches = switches
+        self._key = meter.key
+        self._lock = meter.lock  # forks and signals already respect this one
+        self._file = _state_file(meter.key, switches)
+        self._start(self._saved_state())
+        at_exit.append(self._save)
+        if hasattr(os, "register_at_fork"):
+            # A child keeps what was learned, and leaves pings and calls in flight to its parent.
+            os.register_at_fork(after_in_child=lambda: self._start(self._editor.dump()))
+
+    def _start(self, learned: bytes | None) -> None:
+        tree = PromptTree(self._key, _TEXT_BUDGET)
+        self._editor = Editor(tree, self._switches)
+        # A pin may be a matter of law or contract, so it outlasts a refusal and the back-off after it.
+        self._pin_only = Editor(tree, Switches(pin=self._switches.pin)) if self._switches.pin else None
+        self._gates: dict[int, Gate] = {}
+        self._unsaved = self._running = False
+        if learned:
+            with Guard("loading what was learned"):
+                self._editor.load(learned)
+
+    def steer(self, exchange: Exchange, sender: Sender) -> Course:
+        """`sender` sends another body the way this request goes."""
+        with self._lock:
+            plain = self._plain_course(exchange)
+            with Guard("editing"):
+                self._keep_house()
+                if edit := self._editor.edit(exchange):
+                    headers = _added_headers(edit, exchange) if self._switches.effort else {}
+                    edit.sender = partial(self._ping, sender, headers)
+                    return self._edited_course(edit, _revision(edit, headers), plain)
+            return plain
+
+    def _plain_course(self, exchange: Exchange) -> Course:
+        if self._pin_only and (edit := self._pin_only.edit(exchange)):
+            return Course(_revision(edit, {}), settle=self._check_pin)
+        return Course()
+
+    def _edited_course(self, edit: Edit, revision: Revision | None, plain: Course) -> Course:
+        self._unsaved = True
+        for note in edit.notes:
+            _tell_once(note)
+        course = Course(revision, settle=partial(self._settle, edit))
+        if revision != plain.revision:
+            # Only if the original is accepted was the edit at fault.
+            course.fallback = replace(plain, on_accepted=partial(self._back_off, edit))
+        self._gates = {key: gate for key, gate in self._gates.items() if gate.seconds_left}
+        if edit.reads is not None:
+            course.behind = self._gates.get(edit.reads)
+        if edit.writes:
+            course.gate = Gate()
+            self._gates |= dict.fromkeys(edit.writes, course.gate)
+        return course
+
+    def _back_off(self, edit: Edit) -> None:
+        with self._lock:
+            self._editor.rejected(edit)
+        faults.report("editing", "an edited request was refused, so its model is left alone for a while")
+
+    def _settle(self, edit: Edit, call: Call) -> None:
+        self._check_pin(call)
+        with self._lock:
+            self._editor.settle(edit, call)
+
+    def _check_pin(self, call: Call) -> None:
+        if (pin := self._switches.pin) and honours_pin(call.provider, pin, call.upstream) is False:
+            faults.report("pin", f"{call.provider} served a call from {call.upstream!r}, not from {pin!r}")
+
+    def _keep_house(self) -> None:
+        if not self._running:
+            self._running = True
+            threading.Thread(target=self._run, name="cachebill pilot", daemon=True).start()
+
+    def _run(self) -> None:
+        saved_at = time.monotonic()
+        while True:
+            time.sleep(_TICK_SECONDS if self._switches.keep_warm else _SAVE_EVERY)
+            with Guard("keep-warm"):
+                self._send_pings()
+            if time.monotonic() - saved_at >= _SAVE_EVERY:
+                saved_at = time.monotonic()
+                self._save()
+
+    def _send_pings(self) -> None:
+        with self._lock:
+            pings = self._editor.due_pings(time.time())
+        for ping in pings:
+            ping.edit.sender(ping.body)
+
+    def _ping(self, sender: Sender, headers: dict[str, str], body: bytes) -> None:
+        sender(Course(Revision(body, headers), tags=_PING_TAGS, settle=self._charge_ping))
+
+    def _charge_ping(self, call: Call) -> None:
+        """The saving of the autopilot includes the hits that pings bought."""
+        if self._switches.optimize and call.cost is not None:
+            call.autopilot_saving = -call.cost
+
+    def _saved_state(self) -> bytes | None:
+        with Guard("loading what was learned"), suppress(FileNotFoundError):
+            return self._file.read_bytes() if self._file else None
+        return None
+
+    def _save(self) -> None:
+        if self._file and self._unsaved:
+            with Guard("saving what was learned"):
+                with self._lock:
+                    learned, self._unsaved = self._editor.dump(), False
+                self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                replace_file(self._file, learned)
+
+
+def _state_file(key: bytes | None, switches: Switches) -> Path | None:
+    """Its fingerprints mean something only under the ledger's key."""
+    if not (key and (switches.optimize or switches.stable_tools)):
+        return None
+    return data_folder() / "learned" / Fingerprinter(key).name(f"{switches.optimize} {switches.stable_tools}")
+
+
+def _revision(edit: Edit, headers: dict[str, str]) -> Revision | None:
+    return Revision(edit.body, headers) if edit.changed else None
+
+
+def _added_headers(edit: Edit, exchange: Exchange) -> dict[str, str]:
+    """An effort change within a conversation may need a beta flag, which follows the client's own."""
+    if (prompt := edit.as_sent.prompt) is None:
+        return {}
+    conversation = Conversation(open_object(edit.body), prompt.dialect)
+    betas = conversation.with_beta((exchange.request_headers or {}).get(BETA_HEADER, ""))
+    return {BETA_HEADER: betas} if betas and conversation.levels() else {}
+
+
+@lru_cache(maxsize=256)
+def _tell_once(note: str) -> None:
+    _log.warning("cachebill: %s", note)

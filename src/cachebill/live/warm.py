@@ -1,0 +1,20 @@
+"""`cachebill.warm`: write a prompt to the cache before its first real call."""
+
+from typing import Any
+
+from cachebill.wire.anthropic.warming import as_prewarm
+
+
+def warm(client: Any, **request: Any) -> Any:
+    """Send `request` so that it fills the cache and generates nothing. Returns what the SDK returns.
+
+    It takes the arguments of Anthropic's `messages.create` or of OpenAI's `responses.create`. Give it the
+    model, tools, system prompt, thinking and effort of the real calls. A wrapped client meters it.
+    """
+    request.pop("stream", None)
+    if hasattr(client, "messages"):
+        return client.messages.create(**as_prewarm(request))
+    if hasattr(client, "responses") and hasattr(client, "_client"):
+        options = {**request.get("prompt_cache_options", {}), "prewarm": True}
+        return client.responses.create(**request | {"prompt_cache_options": options})
+    raise TypeError(f"only anthropic and openai clients can pre-warm, not a {type(client).__name__}")
