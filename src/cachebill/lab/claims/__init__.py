@@ -1,0 +1,1 @@
+"""The claims register: catalog rules, judged by archived calls alone."""

@@ -1,0 +1,1 @@
+"""A local stand-in for providers, which bills by the cache model."""

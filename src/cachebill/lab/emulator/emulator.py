@@ -1,0 +1,154 @@
+"""The emulator's HTTP side: which host and API a request is for, the clock, and the log."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+from msgspec import Struct, ValidationError, convert, json, structs
+
+from cachebill.catalog.hosts import host_named, maker_of
+from cachebill.core.call import Exchange
+from cachebill.core.errors import InputError
+from cachebill.lab.archive import Archive
+from cachebill.lab.emulator.clock import Clock
+from cachebill.lab.emulator.faults import Faults
+from cachebill.lab.emulator.headers import HOST_HEADER, TIME_HEADER
+from cachebill.lab.emulator.provider import Provider, Served
+from cachebill.wire.answer import Body
+from cachebill.wire.bodies import text_at
+from cachebill.wire.chat.reply import ChatWriter
+from cachebill.wire.replies import endpoint_at
+from cachebill.wire.reply import Wishes, Writer
+
+LATENCY = 0.05  # seconds
+# Even without latency, two calls that name the same start do not see each other's entries.
+_LEAST_LATENCY = 1e-5
+_LARGEST_REQUEST = 64 * 2**20
+_KEY_HEADERS = ("x-api-key", "x-goog-api-key", "authorization")
+
+
+class _Advance(Struct, forbid_unknown_fields=True):
+    seconds: float
+
+
+class Emulator:
+    def __init__(
+        self, host: str = "", latency: float = LATENCY, log: Path | None = None, **faults: Any
+    ) -> None:
+        self.host = host  # to act as where a request names none
+        self.latency = latency
+        self._clock = Clock()
+        self._archive = Archive(log) if log else None
+        self._provider = Provider(Faults())
+        self.plant(**faults)
+
+    def advance(self, seconds: float) -> None:
+        """Move the clock ahead."""
+        self._clock.advance(seconds)
+
+    def plant(self, **faults: Any) -> None:
+        """Set fields of `Faults`. The others keep their values."""
+        try:
+            self._provider.faults = convert(structs.asdict(self._provider.faults) | faults, Faults)
+        except ValidationError as error:
+            raise InputError(f"not a fault that can be planted: {error}") from None
+
+    def reset(self) -> None:
+        """Empty the cache and remove all faults."""
+        self._provider = Provider(Faults())
+
+    def application(self) -> web.Application:
+        application = web.Application(client_max_size=_LARGEST_REQUEST)
+        application.router.add_get("/_emulator", self._state)
+        application.router.add_post("/_emulator/{action:advance|plant|reset}", self._control)
+        application.router.add_route("*", "/{path:.*}", self._answer)
+        return application
+
+    async def _state(self, request: web.Request) -> web.Response:
+        return _json({"time": self._clock.now(), "faults": self._provider.faults})
+
+    async def _control(self, request: web.Request) -> web.Response:
+        action, body = request.match_info["action"], await request.read()
+        try:
+            if action == "advance":
+                self.advance(json.decode(body, type=_Advance).seconds)
+            elif action == "plant":
+                self.plant(**json.decode(body, type=dict[str, Any]))
+            else:
+                self.reset()
+        except (ValueError, RecursionError) as error:
+            return _json({"error": {"message": str(error)}}, 400)
+        return await self._state(request)
+
+    async def _answer(self, request: web.Request) -> web.StreamResponse:
+        if request.method != "POST" or not (endpoint := endpoint_at(request.path)):
+            message = (
+                "the emulator answers POST on /messages, /chat/completions, /responses and :generateContent"
+            )
+            return _json(ChatWriter().error(404, message), 404)
+        usual_host, writer = endpoint
+        body = await request.read()
+        try:
+            model = text_at(json.decode(body, type=Body), "model")
+        except (ValueError, RecursionError) as error:
+            return _json(writer.error(400, f"the body is not a JSON object: {error}"), 400)
+        exchange = Exchange(
+            url=f"http://{request.host}{request.path}",
+            provider=self._host_for(request, model, usual_host),
+            started=self._clock.now(),
+            request=body,
+            first_byte_ms=1000 * max(self.latency, _LEAST_LATENCY),
+        )
+        served = self._serve(request, exchange, writer)
+        exchange.response_headers = served.headers | {TIME_HEADER: repr(exchange.started)}
+        if self._archive:
+            self._archive.add(structs.replace(exchange, response=served.body))
+        if TIME_HEADER not in request.headers:  # whoever brings a time lives by it, and need not wait
+            await asyncio.sleep(self.latency)
+        if served.wishes.streams:
+            return await _stream(request, writer, served, exchange.response_headers)
+        return _json(served.body, exchange.status, exchange.response_headers)
+
+    def _serve(self, request: web.Request, exchange: Exchange, writer: Writer) -> Served:
+        key = next(filter(None, map(request.headers.get, _KEY_HEADERS)), request.query.get("key", ""))
+        try:
+            if TIME_HEADER in request.headers:
+                exchange.started = self._clock.reach(float(request.headers[TIME_HEADER]))
+            return self._provider.serve(
+                structs.replace(exchange, account=key.removeprefix("Bearer ")), writer
+            )
+        except (ValueError, RecursionError) as error:
+            exchange.status = 400
+            return Served(writer.error(400, str(error)), Wishes())
+
+    def _host_for(self, request: web.Request, model: str, usual_host: str) -> str:
+        if host := host_named(request.path.split("/")[1]):
+            return host.id
+        if named := request.headers.get(HOST_HEADER) or self.host:
+            return named
+        # Several vendors speak OpenAI's APIs, each under its own rules.
+        maker = maker_of(model) if usual_host == "openai" else None
+        return maker.id if maker else usual_host
+
+
+def _json(body: object, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
+    return web.Response(
+        body=json.encode(body), status=status, headers=headers, content_type="application/json"
+    )
+
+
+async def _stream(
+    request: web.Request, writer: Writer, served: Served, headers: dict[str, str]
+) -> web.StreamResponse:
+    body = {
+        name: value for name, value in served.body.items() if name != "usage" or served.wishes.streams_usage
+    }
+    response = web.StreamResponse(headers=headers | {"content-type": "text/event-stream"})
+    try:
+        await response.prepare(request)
+        for event in writer.stream(body):
+            await response.write(event)
+    except ConnectionError:
+        pass  # the client has read enough
+    return response

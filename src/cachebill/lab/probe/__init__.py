@@ -1,0 +1,1 @@
+"""Send the calls that put the catalog's claims to the test."""
