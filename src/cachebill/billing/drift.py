@@ -53,7 +53,7 @@ def model_substituted(
     when = datetime.combine(days[-1].date, time(), UTC).timestamp()
     size = total.tokens.prompt // total.calls
     asked_for, got = (rates_for(provider, model, when, size) for model in (requested, served))
-    if _is_alias(requested, served, asked_for, got):
+    if is_alias(requested, served, asked_for, got):
         return
     extra = got.cost(total.tokens) - asked_for.cost(total.tokens) if got and asked_for else None
     yield Alert(
@@ -68,7 +68,7 @@ def model_substituted(
     )
 
 
-def _is_alias(requested: str, served: str, asked_for: Rates | None, got: Rates | None) -> bool:
+def is_alias(requested: str, served: str, asked_for: Rates | None, got: Rates | None) -> bool:
     """Whether the requested name only points to a model, as `gpt-4` does to `gpt-4-0613`."""
     if got and not asked_for:
         return True  # a deployment, or a router's automatic choice
