@@ -107,7 +107,7 @@ def _one_line(body: Any) -> Raw:
         return _NULL
     try:
         return Raw(json.format(body if isinstance(body, bytes | Raw) else json.encode(body), indent=-1))
-    except ValueError:
+    except (ValueError, RecursionError):
         return _NULL
 
 
