@@ -58,7 +58,8 @@ def test_faults_of_the_cache_are_caught(target, emulator, probe):
     emulator.plant(minimum=None, lifetime=120)
     result = probe(*target, emulator.url, "--only", "lifetime")
     assert result.wrong == {"lifetime"}
-    assert result.claims["lifetime"]["measured"] <= 120
+    # The shortest wait is a tenth of the claim, and leaves only an upper bound if it is too long.
+    assert result.claims["lifetime"]["measured"] == (120 if rules_for(*target).short_seconds < 1200 else None)
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=str)

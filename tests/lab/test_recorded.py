@@ -81,3 +81,34 @@ def test_a_file_without_requests_is_refused(cli, home):
     (home / "notes.txt").write_text("nothing here")
     result = cli("probe", "--from", "notes.txt")
     assert result.exit_code == 2 and "found no calls" in result.stderr
+
+
+def pair(size, reads, number, served="gpt-4o-2024-08-06"):
+    """The same request twice, a second apart."""
+    request = {"model": "gpt-4o", "messages": [{"role": "user", "content": f"{number} " * 2 * size}]}
+    for step, read in enumerate(reads):
+        usage = {
+            "prompt_tokens": size,
+            "completion_tokens": 1,
+            "prompt_tokens_details": {"cached_tokens": read},
+        }
+        line = {
+            "url": "https://api.openai.com/v1/chat/completions",
+            "time": 1_790_000_000 + 9 * number + step,
+        }
+        yield json.dumps(line | {"request": request, "response": {"model": served, "usage": usage}})
+
+
+def judged(home, *lines):
+    (home / "log.jsonl").write_text("\n".join(lines))
+    return {claim.name: claim for claim in judge_archives([home / "log.jsonl"])}
+
+
+def test_one_miss_beside_a_hit_of_its_size_moves_no_minimum(home):
+    assert judged(home, *pair(3000, (0, 0), 1), *pair(3020, (0, 2944), 2))["minimum"].status == "not_measured"
+    assert judged(home, *pair(1500, (0, 0), 1), *pair(3020, (0, 2944), 2))["minimum"].measured == 2048
+
+
+@pytest.mark.parametrize(("served", "status"), [("gpt-4o-0806", "confirmed"), ("gpt-4o-mini", "refuted")])
+def test_a_release_of_the_model_is_no_swap(home, served, status):
+    assert judged(home, *pair(2000, (0, 1920), 1, served))["model_served"].status == status

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct, json
 
 from cachebill.wire.answer import Body
+from cachebill.wire.bodies import text_at
 
 _CUT = re.compile(rb'"(?:stop_reason|finish_reason|finishReason|reason)":"(?:max_\w*tokens|length)"', re.I)
 _MESSAGE = re.compile(rb'"message"\s*:\s*"((?:[^"\\]|\\.)*)')
@@ -130,16 +131,26 @@ def is_cut(answer: Body) -> bool:
     return bool(_CUT.search(json.encode(answer)))
 
 
-def shown_thoughts(answer: Any) -> str:
-    """The reasoning text in an answer of any dialect. Of two spellings in one object, the first counts."""
-    if isinstance(answer, list):
-        return "".join(map(shown_thoughts, answer))
-    if not isinstance(answer, dict):
-        return ""
-    is_thought = answer.get("thought") is True or answer.get("type") in _THOUGHT_TYPES
-    for key in ("text",) if is_thought else _THOUGHT_KEYS:
-        if isinstance(text := answer.get(key), str) and text:
-            return text
-    if isinstance(parts := answer.get("thinking"), list):  # Mistral
-        return "".join(str(part.get("text", "")) for part in parts if isinstance(part, dict))
-    return shown_thoughts(list(answer.values()))
+def shown_thoughts(answer: Body) -> int:
+    """The length of the reasoning text in an answer of any dialect."""
+    length = 0
+    unread: list[Any] = [answer]
+    while unread:
+        if isinstance(value := unread.pop(), list):
+            unread += value
+        elif isinstance(value, dict):
+            if text := _thought_in(value):
+                length += len(text)
+            else:
+                unread += value.values()
+    return length
+
+
+def _thought_in(part: Body) -> str:
+    """Of two spellings in one object, the first counts."""
+    if isinstance(pieces := part.get("thinking"), list):  # Mistral
+        return "".join(text_at(piece, "text") for piece in pieces)
+    is_thought = part.get("thought") is True or part.get("type") in _THOUGHT_TYPES
+    return next(
+        filter(None, (text_at(part, key) for key in (("text",) if is_thought else _THOUGHT_KEYS))), ""
+    )

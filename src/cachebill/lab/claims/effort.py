@@ -113,7 +113,7 @@ def _generated(sample: Sample) -> int:
 def _reasoning(subject: Subject) -> Claim:
     statement = "Reasoning has a token count of its own, shown or not"
     claim = state(subject, "reasoning_counted", statement, True, source="the API's usage fields")
-    shown = {one: len(shown_thoughts(answer_body(one.exchange)[0])) for one in subject.answered}
+    shown = {one: shown_thoughts(answer_body(one.exchange)[0]) for one in subject.answered}
     reasoned = [sample for sample in subject.answered if shown[sample] or sample.call.tokens.reasoning]
     if not reasoned:
         return undecided(

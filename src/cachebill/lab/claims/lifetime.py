@@ -57,10 +57,11 @@ def _of_lifetime(subject: Subject, lifetime: Lifetime, waited: list[Sample]) -> 
         yield undecided(goes, pairs(one for one in waited if one.gap > most), NO_CONTROL)
         return
     detail = bracket.told("read after {:,} s", "gone after {:,} s")
-    measured = bracket.likeliest(_USUAL, bracket.low.value if bracket.low else 1)
+    # Where nothing outlasted its wait, there is only an upper bound.
+    measured = bracket.likeliest(_USUAL, bracket.low.value) if bracket.low else None
     if bracket.is_below(least - _SLACK):
         claim = judge(lasts, Status.DEVIATES, bracket.samples, detail, measured)
-        yield replace(claim, override={claim.field: measured, "lingers_seconds": 0})
+        yield replace(claim, override=claim.override and claim.override | {"lingers_seconds": 0})
     elif bracket.closes_in(least)[0]:
         yield judge(lasts, Status.CONFIRMED, bracket.samples, detail, least)
     else:
@@ -71,7 +72,7 @@ def _of_lifetime(subject: Subject, lifetime: Lifetime, waited: list[Sample]) -> 
             goes, Status.DEVIATES if bracket.high else Status.REFUTED, bracket.samples, detail, measured
         )
     elif bracket.closes_in(most)[1]:
-        yield judge(goes, Status.CONFIRMED, bracket.samples, detail, most)
+        yield judge(goes, Status.CONFIRMED, bracket.samples, detail)
     else:
         yield judge(goes, Status.UNMEASURABLE, bracket.samples, detail) if bracket.high else goes
 
@@ -79,8 +80,10 @@ def _of_lifetime(subject: Subject, lifetime: Lifetime, waited: list[Sample]) -> 
 def _bracket(subject: Subject, waited: list[Sample], claimed: int) -> Bracket:
     floors = [Bound(round(sample.gap), sample.pair) for sample in waited if sample.hit]
     survived = max((bound.value for bound in floors), default=0)
-    # A miss after a shorter wait than a hit had another cause. An early one after a hit may be no renewal.
-    gone = [one for one in waited if not one.hit and one.gap > max(survived, claimed * _follows_hit(one))]
+    # A miss after no longer a wait than a hit had another cause. So may an early one after a renewal.
+    gone = [
+        one for one in waited if not one.hit and one.gap > max(1.05 * survived, claimed * _follows_hit(one))
+    ]
     controls = ((sample, subject.control_for(sample)) for sample in gone)
     return Bracket.of(
         floors, [Bound(round(one.gap), [*one.pair, control]) for one, control in controls if control]

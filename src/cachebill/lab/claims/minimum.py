@@ -26,14 +26,13 @@ def _judge(subject: Subject, claim: Claim) -> Claim:
         return undecided(claim, pairs(one for one in misses if one.size < minimum + slack), NO_CONTROL)
     hit = subject.hits[0]
     smallest = hit.read if hit.request.marks and not hit.call.tokens.written else hit.size
-    # A miss about as large as a hit had another cause, unless the minimum is claimed to be there.
-    below = smallest + _FRAMING if abs(smallest - minimum) <= slack else smallest * (1 - _ERROR / 3)
-    floors = [
-        Bound(one.size, one.pair)
-        for one in misses
-        if one.size < below and one.call.upstream == hit.call.upstream
+    misses = [
+        one for one in misses if one.call.upstream == hit.call.upstream and one.size < smallest + _FRAMING
     ]
-    bracket = Bracket.of(floors, [Bound(smallest, hit.pair)])
+    # Caches miss now and then, so a miss above the claim needs to be clearly smaller than every hit.
+    if not any(minimum + slack < one.size < (1 - _ERROR) * smallest for one in misses):
+        misses = [sample for sample in misses if sample.size <= minimum + slack]
+    bracket = Bracket.of((Bound(one.size, one.pair) for one in misses), [Bound(smallest, hit.pair)])
     detail = bracket.told("{:,} tokens were not cached", "{:,} tokens were cached")
     if bracket.is_above(minimum + slack) or bracket.is_below(minimum - slack):
         return judge(

@@ -41,7 +41,7 @@ def judge_archives(
 
 def _claims_about(subject: Subject) -> list[Claim]:
     claims: list[Claim] = [claim for judge in _JUDGES for claim in judge.claims(subject)]
-    if any(sample.call.requested_model for sample in subject.answered):
+    if any(map(routing.was_swapped, subject.answered)):
         # What another model did must not change this one's rules.
         claims = [replace(claim, override=None) for claim in claims]
     return [*claims, *_other_rules(subject, {claim.field for claim in claims})]

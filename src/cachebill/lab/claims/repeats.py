@@ -11,6 +11,8 @@ from cachebill.lab.claims.evidence import Sample, Subject
 from cachebill.lab.claims.verdict import NO_CONTROL, judge, judge_fact, pairs, state, undecided
 
 _TAIL_SLACK = 64  # tokens
+# A miss on less may be down to a minimum that the catalog does not know.
+_USUAL_MINIMUM = 1024
 
 
 def claims(subject: Subject) -> Iterator[Claim]:
@@ -55,7 +57,7 @@ def _caching(subject: Subject) -> Claim:
         best = max(subject.hits, key=lambda sample: sample.read)
         claim = judge_fact(claim, True, best.pair, reading(best))
         return replace(claim, override=claim.override and {"family": Family.AUTOMATIC})
-    tried = list(filter(should_hit, subject.repeats))
+    tried = [one for one in subject.repeats if should_hit(one) and one.size >= _USUAL_MINIMUM]
     if missed := [sample for sample in tried if sample.stayed]:
         claim = judge_fact(claim, False, pairs(missed), reading(max(missed, key=lambda sample: sample.size)))
         # One miss is too little to tell the catalog that a host never caches.

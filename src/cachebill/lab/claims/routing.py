@@ -1,5 +1,6 @@
 """Who served a call, and at what price."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from copy import copy
@@ -7,8 +8,10 @@ from statistics import median
 
 from msgspec.structs import replace
 
+from cachebill.billing.drift import is_alias
 from cachebill.billing.gaps import why_costs_differ
 from cachebill.billing.price import price
+from cachebill.catalog.names import without_vendor
 from cachebill.core.claim import Claim, Status
 from cachebill.lab.claims.evidence import Sample, Subject
 from cachebill.lab.claims.repeats import should_hit
@@ -34,9 +37,17 @@ def _state(subject: Subject, name: str, statement: str, expected: object = True)
     return state(subject, name, statement, expected, source=subject.host.source)
 
 
+def was_swapped(sample: Sample) -> bool:
+    """An alias may stand for a release of its own model, but not for one of another name."""
+    asked, served = sample.call.requested_model, sample.call.model
+    words = set(re.findall("[a-z]+", without_vendor(asked))) - {"latest"}
+    is_release = is_alias(asked, served, None, None) and all(word in served.lower() for word in words)
+    return bool(asked) and not is_release
+
+
 def _model_served(subject: Subject) -> Claim:
     claim = _state(subject, "model_served", "The model that was asked for answers", subject.model)
-    if swapped := [sample for sample in subject.answered if sample.call.requested_model]:
+    if swapped := [sample for sample in subject.answered if was_swapped(sample)]:
         models = ", ".join(sorted({sample.call.model for sample in swapped}))
         detail = f"{len(swapped)} of {len(subject.answered)} calls were served by {models}"
         return judge(claim, Status.REFUTED, swapped, detail, models)
