@@ -44,13 +44,13 @@ def provider():
 
 @pytest.fixture
 def switched():
-    """The body, headers and notes of a request under `--effort`. Each call is a new wrap."""
+    """The body and notes of a request under `--effort`. Each call is a new wrap."""
     tree = PromptTree()
 
-    def send(level, url=MESSAGES_URL, headers=None, **body):
-        exchange, notes = Exchange(url=url, request=json.dumps(body).encode(), request_headers=headers), []
+    def send(level, url=MESSAGES_URL, **body):
+        exchange, notes = Exchange(url=url, request=json.dumps(body).encode()), []
         sent, _ = Rewriter(tree, Switches(effort=level)).rewrite(exchange, read_call(exchange, tree), notes)
-        return json.loads(sent.request), sent.request_headers or {}, notes
+        return json.loads(sent.request), notes
 
     return send
 
@@ -184,39 +184,38 @@ def test_the_sdks_send_what_it_returns(provider):
 
 def test_the_switch_overrules_the_request_and_says_what_it_mapped(switched):
     old = {"type": "enabled", "budget_tokens": 2000}
-    body, headers, notes = switched("minimal", model="claude-sonnet-4-6", messages=turns(2), thinking=old)
-    assert (body["output_config"], body["thinking"], headers) == ({"effort": "low"}, {"type": "adaptive"}, {})
+    body, notes = switched("minimal", model="claude-sonnet-4-6", messages=turns(2), thinking=old)
+    assert (body["output_config"], body["thinking"]) == ({"effort": "low"}, {"type": "adaptive"})
     assert "gets low" in notes[0]
 
 
 def test_the_switch_leaves_a_model_without_effort_alone(switched):
-    body, _, notes = switched("low", RESPONSES_URL, model="gpt-4o", input="Hi")
+    body, notes = switched("low", RESPONSES_URL, model="gpt-4o", input="Hi")
     assert body == {"model": "gpt-4o", "input": "Hi"}
     assert "no effort is known" in notes[0]
 
 
 def test_a_new_level_of_the_switch_keeps_what_was_sent(switched):
     sent = [
-        switched(level, headers={"anthropic-beta": "own"}, model=SONNET, messages=turns(count))
+        switched(level, model=SONNET, messages=turns(count))
         for count, level in enumerate(("max", "low", "low", "max"), 1)
     ]
-    last, headers, _ = sent[-1]
-    assert all(body["output_config"] == {"effort": "max"} for body, _, _ in sent)
-    assert all(last["messages"][: len(body["messages"])] == body["messages"] for body, _, _ in sent)
+    last, _ = sent[-1]
+    assert all(body["output_config"] == {"effort": "max"} for body, _ in sent)
+    assert all(last["messages"][: len(body["messages"])] == body["messages"] for body, _ in sent)
     assert [turn for turn in last["messages"] if turn["role"] == "system"] == [item("low"), item("max")]
-    assert headers == {"anthropic-beta": f"own,{BETA}"}
     assert switched("low", model=SONNET, messages=turns(1))[0]["output_config"] == {"effort": "low"}
 
 
 def test_the_switch_puts_no_item_among_signed_thinking(switched):
     switched("max", model=SONNET, messages=turns(1))
-    body, _, _ = switched("low", model=SONNET, messages=turns(2, THOUGHT))
+    body, _ = switched("low", model=SONNET, messages=turns(2, THOUGHT))
     assert (body["output_config"], body["messages"]) == ({"effort": "low"}, turns(2, THOUGHT))
 
 
 @pytest.mark.parametrize(("model", "level"), [("claude-opus-5", "low"), (SONNET, "max")])
 def test_the_applications_own_items_yield_unless_thinking_is_bound_to_them(model, level, switched):
-    body, _, notes = switched("low", model=model, messages=[*turns(1), item("max")])
+    body, notes = switched("low", model=model, messages=[*turns(1), item("max")])
     assert body["messages"][1] == item(level)
     assert bool(notes) == (level == "max")
 

@@ -8,7 +8,7 @@ from cachebill.catalog.efforts import efforts_for
 from cachebill.core.call import Call
 from cachebill.core.prompt import Prompt
 from cachebill.wire.effort import set_effort
-from cachebill.wire.effort_items import BETA_HEADER, Conversation
+from cachebill.wire.effort_items import Conversation
 
 _MOST_REQUESTS = 50_000
 
@@ -22,10 +22,8 @@ class _Sent(NamedTuple):
 _sent: dict[tuple[str, str, int], _Sent] = {}
 
 
-def switch_effort(
-    body: dict[str, Any], headers: dict[str, str], call: Call, level: str, notes: list[str]
-) -> None:
-    """Edit `body` and `headers`, from which `call` was read."""
+def switch_effort(body: dict[str, Any], call: Call, level: str, notes: list[str]) -> None:
+    """Edit `body`, from which `call` was read. Whoever sends it adds the beta flag that an item needs."""
     if (prompt := call.prompt) is None:
         return
     rules, dialect = efforts_for(call.provider, call.model), prompt.dialect
@@ -44,8 +42,6 @@ def switch_effort(
     set_effort(body, dialect, sent.level)
     for place in sorted(sent.items, reverse=True):
         conversation.insert(place, sent.items[place])
-    if sent.items and (betas := conversation.with_beta(headers.get(BETA_HEADER, ""))):
-        headers[BETA_HEADER] = betas
 
 
 def _overrule(

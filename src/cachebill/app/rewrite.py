@@ -38,14 +38,14 @@ class Rewriter:
     def _with_effort_and_pin(self, exchange: Exchange, call: Call, notes: list[str]) -> tuple[Exchange, Call]:
         if call.prompt is None:
             return exchange, call
-        body, headers = open_object(exchange.request), dict(exchange.request_headers or {})
+        body = open_object(exchange.request)
         if level := self._switches.effort:
-            switch_effort(body, headers, call, level, notes)
+            switch_effort(body, call, level, notes)
         if (pin := self._switches.pin) and not set_pin(body, call.provider, pin):
             notes.append(f"{call.model} at {call.provider} was not pinned: no way to ask for that is known")
         if says_the_same(body, open_object(exchange.request)):
             return exchange, call
-        return self._reread(replace(exchange, request_headers=headers), body)
+        return self._reread(exchange, body)
 
     def _with_stable_tools(self, exchange: Exchange, call: Call, notes: list[str]) -> tuple[Exchange, Call]:
         prompt, rules = call.prompt, rules_for(call.provider, call.model)
