@@ -1,4 +1,4 @@
-"""Edit requests before they are sent: the autopilot and the other switches, for the SDK hook and the proxy."""
+"""Edit requests before they are sent: the autopilot and the other switches, for hook and proxy."""
 
 import time
 from dataclasses import dataclass, field
