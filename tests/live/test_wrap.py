@@ -15,6 +15,7 @@ import httpx
 import httpx2
 import openai
 import pytest
+from google import genai
 from support.live import ASK, CLAUDE, KEY, MESSAGES, PROMPT, stored
 from support.provider import ANSWER, OUTPUT, Reply
 
@@ -261,3 +262,14 @@ def test_callers_that_outrun_the_meter_lose_no_call(provider, monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: client.post("/v1/messages", json=ASK), range(200)))
     assert len(stored()) == 200
+
+
+def test_geminis_interactions_are_metered_on_every_event_loop(provider):
+    usage = {"total_input_tokens": 7, "total_output_tokens": 3}
+    answer = {"model": "gemini-2.5-flash", "status": "completed", "usage": usage}
+    provider.reply_to = lambda _: Reply(body=json.dumps(answer).encode())
+    client = cachebill.wrap(genai.Client(api_key=KEY, http_options={"base_url": provider.url}))
+    client.interactions.create(model="gemini-2.5-flash", input=PROMPT)
+    for _ in range(2):
+        asyncio.run(client.aio.interactions.create(model="gemini-2.5-flash", input=PROMPT))
+    assert [call.tokens.output for call in stored()] == [3] * 3

@@ -123,6 +123,10 @@ def _hook_google(client: Any, tap: Tap) -> None:
     api = client._api_client
     _meter_attribute(api, "_httpx_client", tap)
     _meter_attribute(api, "_async_httpx_client", tap)
+    # The SDK's own async client only passes requests on, to one client for each event loop.
+    outer = api._async_httpx_client
+    if for_loop := getattr(type(outer), "_client_for_running_loop", None):
+        outer._client_for_running_loop = lambda: httpx_line.hooked_view(for_loop(outer), tap)
 
     async def metered_session() -> Any:
         from cachebill.live.aiohttp_line import metered
