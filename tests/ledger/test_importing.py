@@ -2,12 +2,15 @@
 
 import gzip
 import json
+import time
 from decimal import Decimal
 
 import pytest
-from support.logs import answer, assistant_line, exchange, write
+from support.logs import NOON, answer, assistant_line, exchange, write
 
+from cachebill.app.meter import Job, Meter
 from cachebill.cache.diagnosis import diagnose
+from cachebill.core.call import Exchange
 from cachebill.core.query import Selection
 from cachebill.ledger.open import open_ledger
 
@@ -146,3 +149,11 @@ def test_stored_prompts_are_enough_to_diagnose_again_and_to_reprice(cli, rows, c
     assert [call.cause for call in calls] == causes
     configure(HALF_PRICE)
     assert rows() == rows(recorded)
+
+
+def test_metered_calls_reach_any_ledger(location, rows):
+    meter = Meter(location)
+    metered = Exchange(id="a", started=NOON.timestamp(), url=exchange()["url"], response=answer())
+    meter.measure(Job(metered, 0, lambda *done: None))
+    assert meter.outbox.flush(time.monotonic() + 10)
+    assert [row["cost_usd"] for row in rows()] == ["0.0045"]

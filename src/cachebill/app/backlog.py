@@ -30,12 +30,14 @@ class Backlog(Generic[T]):
         write: Callable[[list[T]], object],
         limit: int,
         rest: Callable[[], None] | None = None,
+        interval: float | None = None,
     ) -> None:
         """`rest` runs when the thread ends for lack of work."""
         self.name = name
         self._write = write
         self._limit = limit
         self._rest = rest
+        self._interval = interval or _INTERVAL
         self.reset()
 
     def reset(self) -> None:
@@ -87,7 +89,7 @@ class Backlog(Generic[T]):
             _log.warning("cachebill: %s: %d call(s) could not be stored", self.name, lost)
 
     def _run(self) -> None:
-        pause, busy_at = _INTERVAL, time.monotonic()
+        pause, busy_at = self._interval, time.monotonic()
         while True:
             with suppress(Empty):
                 self._nudges.get(timeout=pause)
@@ -97,7 +99,7 @@ class Backlog(Generic[T]):
                 elif time.monotonic() - busy_at > _IDLE_SECONDS:
                     self._running = False
                     break
-            pause = _INTERVAL if self._work() else _RETRY_AFTER
+            pause = self._interval if self._work() else _RETRY_AFTER
         if self._rest:
             self._rest()
 

@@ -26,6 +26,7 @@ _MOST_WAITING_BYTES = 128 * 2**20
 _BYTES_BESIDE_BODIES = 4096
 _MOST_UNSTORED_CALLS = 50_000
 _LEDGER_PATIENCE = 1
+_SERVER_INTERVAL = 0.5  # ClickHouse makes a part of every insert, so it gets fewer and larger ones
 
 
 class Job(NamedTuple):
@@ -46,7 +47,8 @@ class Meter:
         self.tree = PromptTree(text_budget=_TEXT_BUDGET)
         self.lock = threading.RLock()  # of the tree, and of all that is built on it
         self.inbox = Backlog("metering", self._measure_all, _MOST_WAITING_BYTES)
-        self.outbox = Backlog("ledger", self._store, _MOST_UNSTORED_CALLS, rest=self._close)
+        interval = _SERVER_INTERVAL if "://" in location else None
+        self.outbox = Backlog("ledger", self._store, _MOST_UNSTORED_CALLS, self._close, interval)
         self._diagnoser = Diagnoser()
         self._ledger: Ledger | None = None
         self._ledger_lock = threading.RLock()

@@ -1,14 +1,14 @@
 """Answer a question about totals from rollups where they fit, and from the calls elsewhere."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from cachebill.core.call import Call
 from cachebill.core.query import PERIODS, RATE_DAY, Group, Selection, Total
 from cachebill.core.tally import value_reader
 from cachebill.ledger.entry import UNTIMED_SHIFT, is_untimed, moments_of
 from cachebill.ledger.measures import Measures, add_up, negated, to_total
-from cachebill.ledger.rollups import MAIN, Cube, cover, cube_for
+from cachebill.ledger.rollups import MAIN, cover, cube_for
 from cachebill.ledger.store import Filters, Periods, Store, Sums
 
 _TIME_KEYS = {*PERIODS, RATE_DAY}
@@ -43,20 +43,18 @@ class Question:
 
         rows = [*store.sums(None, raw, self._keys, self.filters)]
         if cube:
-            rows += store.sums(cube, rolled, self._keys, self.filters)
+            held = [*store.sums(cube, rolled, self._keys, self.filters)]
+            rows += held
             if cube.sparse and "" in self.filters.get(cube.keys[0], [""]):
-                rows += self._without_value(store, cube, rolled)
+                with_value = store.sums(cube, rolled, (), {}) if self.filters else held
+                rows += self._without_value(store.sums(MAIN, rolled, (), {}), with_value)
         return self._grouped(rows)
 
-    def _without_value(
-        self, store: Store, cube: Cube, periods: Periods
-    ) -> Iterator[tuple[Group, list[str], Measures]]:
+    def _without_value(self, everything: Sums, with_value: Sums) -> Sums:
         """What a sparse cube leaves out: all calls, less those that it holds."""
         blank = [""] * len(self._keys)
-        for period, _, measures in store.sums(MAIN, periods, (), {}):
-            yield period, blank, measures
-        for period, _, measures in store.sums(cube, periods, (), {}):
-            yield period, blank, negated(measures)
+        yield from ((period, blank, measures) for period, _, measures in everything)
+        yield from ((period, blank, negated(measures)) for period, _, measures in with_value)
 
     def _grouped(self, rows: Sums) -> dict[Group, Total]:
         positions = [[*self._period_readers, *self._keys].index(key) for key in self._by]
