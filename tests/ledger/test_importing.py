@@ -154,6 +154,6 @@ def test_stored_prompts_are_enough_to_diagnose_again_and_to_reprice(cli, rows, c
 def test_metered_calls_reach_any_ledger(location, rows):
     meter = Meter(location)
     metered = Exchange(id="a", started=NOON.timestamp(), url=exchange()["url"], response=answer())
-    meter.measure(Job(metered, 0, lambda *done: None))
+    meter.measure(Job(metered, lambda *done: None))
     assert meter.outbox.flush(time.monotonic() + 10)
     assert [row["cost_usd"] for row in rows()] == ["0.0045"]
