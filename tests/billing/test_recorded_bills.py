@@ -16,8 +16,13 @@ def test_openrouter_and_xai_bills_are_matched_or_marked_estimated(corpus):
     calls = [c for c in recorded(corpus / "exchanges/billed.jsonl.gz") if c.provider in ("openrouter", "xai")]
     wrong = [c for c in calls if c.computed is None or abs(c.computed - c.reported) * 200 > c.reported]
     assert len(wrong) < 0.1 * len(calls)
-    unmarked = {call.upstream for call in wrong if call.computed is not None and not call.estimated}
-    assert unmarked <= {"Google", "OpenAI"}  # served by the maker, so no upstream's price is at fault
+    assert all(call.computed is None or call.estimated for call in wrong)
+
+
+def test_perplexitys_bills_are_matched_within_its_rounding(corpus):
+    calls = [c for c in recorded(corpus / "exchanges/billed.jsonl.gz") if c.provider == "perplexity"]
+    assert len(calls) > 100
+    assert not any(map(why_costs_differ, calls))
 
 
 def test_evantos_stated_costs_are_matched_or_explained_by_the_upstream(corpus):

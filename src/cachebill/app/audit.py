@@ -12,6 +12,7 @@ from cachebill.app.report import CAVEAT_KEYS, Breakdown, Sums
 from cachebill.app.selection import make_selection
 from cachebill.app.traffic import open_traffic
 from cachebill.billing.currency import Converter
+from cachebill.billing.gaps import find_gaps
 from cachebill.cache.findings import review
 from cachebill.core.alert import Alert
 from cachebill.core.call import Call
@@ -92,9 +93,19 @@ def make_audit(traffic: Traffic, selection: Selection, currency: str = "USD") ->
         models={model: sums for (model,), sums in breakdown.by("model").items()},
         efforts={effort: sums for (effort,), sums in breakdown.by("effort").items()},
         days=[day for (day,) in breakdown.by("day") if day],
-        notes=[*breakdown.caveats(), *converter.notes],
+        notes=[*breakdown.caveats(), *_gap_notes(calls), *converter.notes],
         shown=shown,
     )
+
+
+def _gap_notes(calls: list[Call]) -> list[str]:
+    if not (gaps := find_gaps([call for call in calls if call.computed is not None])):
+        return []
+    differing, largest = sum(len(gap.call_ids) for gap in gaps), gaps[0]
+    return [
+        f"The stated cost, which is used, differs from ours for {differing:,} of the calls; "
+        f"most for {largest.model} at {largest.provider}: {largest.reason}. See `cachebill prices check`."
+    ]
 
 
 def converted_alerts(alerts: list[Alert], converter: Converter) -> list[Alert]:

@@ -1,9 +1,11 @@
 """Priced calls from log files or from the ledger, behind one interface."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from cachebill.billing.price import price
 from cachebill.billing.totals import select, totals_by
+from cachebill.catalog.stray_names import stray_names
 from cachebill.core.call import Call
 from cachebill.core.errors import InputError
 from cachebill.core.prompt import PromptTree
@@ -42,10 +44,22 @@ def open_traffic(
 
     All calls are diagnosed together, so no later selection changes a cause.
     """
-    if not paths:
+    if paths:
+        traffic: Traffic = _read_files(paths, diagnosed, progress, warn)
+    else:
         from cachebill.app.ledger import open_synced
 
-        return open_synced(progress, warn)
+        traffic = open_synced(progress, warn)
+    if strays := stray_names():
+        seen = {provider.lower() for (provider,) in traffic.totals(Selection(), ["provider"]) if provider}
+        for name in sorted(strays.keys() - seen):
+            warn(strays[name])
+    return traffic
+
+
+def _read_files(
+    paths: Sequence[PathLike], diagnosed: bool, progress: Progress | None, warn: Callable[[str], None]
+) -> FileTraffic:
     reading = read_or_explain(paths, PromptTree() if diagnosed else None, progress, warn)
     for call in reading.calls:
         price(call)
@@ -63,9 +77,17 @@ def read_or_explain(
     reading = read_calls(paths, tree, progress)
     warnings, strays = reading.problems.warnings(), reading.problems.unrecognised
     if strays and not (reading.calls and set(strays).isdisjoint(map(str, paths))):
-        warnings[-1] += f"\ncachebill reads {', '.join(format.title for format in all_formats())}."
+        warnings[-1] += f"\n{_advice(strays)}"
     if warnings and not reading.calls:
         raise InputError("\n".join(["found no calls to read", *warnings]))
     for warning in warnings:
         warn(warning)
     return reading
+
+
+def _advice(strays: list[str]) -> str:
+    from cachebill.sources.invoices import is_summary
+
+    if all(Path(name).is_file() and is_summary(name) for name in strays):
+        return "A provider's daily report holds no calls. Use it with `cachebill reconcile --against FILE`."
+    return f"cachebill reads {', '.join(format.title for format in all_formats())}."

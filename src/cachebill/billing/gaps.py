@@ -1,15 +1,17 @@
 """Say why the cost that a provider stated is not the one that the catalog gives."""
 
+import time
 from copy import copy
 
 from msgspec import Struct
 
-from cachebill.billing.price import price
+from cachebill.billing.price import load_tariff, price
 from cachebill.catalog.hosts import host_named
+from cachebill.catalog.price_rows import FEES
 from cachebill.catalog.prices import discounts_for, same_upstream, upstreams_of
 from cachebill.core.call import Call
 from cachebill.core.charge import CALL_ROUNDING
-from cachebill.core.money import Money
+from cachebill.core.money import Money, from_usd
 
 
 class Gap(Struct):
@@ -35,6 +37,8 @@ def why_costs_differ(call: Call) -> str | None:
         return f"billed at the listed price of {' or '.join(fitting)}; the answer {named}"
     if discounts_for(call.provider, call.model):
         return "ours includes a discount from cachebill.toml"
+    if fees := _unlisted_fees(call):
+        return f"the catalog lacks the fee for {' and '.join(fees)}"
     if host and host.router and call.estimated and not any(same_upstream(n, call.upstream) for n in listed):
         return f"the catalog lacks the price at {call.upstream or 'its unnamed upstream'}"
     if call.estimated:
@@ -43,11 +47,19 @@ def why_costs_differ(call: Call) -> str | None:
 
 
 def _agrees(call: Call) -> bool:
-    return (
-        call.reported is not None
-        and call.computed is not None
-        and abs(call.reported - call.computed) <= CALL_ROUNDING
-    )
+    if call.reported is None or call.computed is None:
+        return False
+    host = host_named(call.provider)
+    rounding = from_usd(host.cost.rounding) if host and host.cost else 0
+    return abs(call.reported - call.computed) <= max(CALL_ROUNDING, rounding)
+
+
+def _unlisted_fees(call: Call) -> list[str]:
+    if not (call.estimated and (usage := call.usage) and usage.extras):
+        return []
+    tariff = load_tariff(call.provider, call.model, usage.tier, usage.region, call.upstream)
+    quote = tariff.quote(call.started or call.committed or time.time(), usage.tokens.prompt)
+    return [unit for unit in usage.extras if unit in FEES and quote and unit not in quote.units]
 
 
 def _as_served_by(call: Call, upstream: str) -> Call:

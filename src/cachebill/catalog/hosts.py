@@ -26,6 +26,7 @@ class CostField(Struct, frozen=True, forbid_unknown_fields=True):
     unit: Decimal = Decimal(1)  # of `currency`
     currency: str = "USD"
     currency_header: str = ""  # a request header that asks for whole units of another currency
+    rounding: Decimal = Decimal(0)  # in USD: how far the stated cost may be from the exact one
 
 
 class Host(Struct, frozen=True, forbid_unknown_fields=True):

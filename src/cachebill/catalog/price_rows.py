@@ -22,6 +22,9 @@ SHARES = {
 }
 FEES = (
     "request",
+    "medium_search_context",  # on top of `request`, as is the next
+    "high_search_context",
+    "file_parse",
     "web_search",
     "x_search",
     "file_search",

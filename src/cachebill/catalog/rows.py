@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from cachebill.catalog.hosts import host_named
 from cachebill.catalog.settings import load_settings
 from cachebill.core.errors import SettingsError
 
@@ -49,8 +50,9 @@ def read_rows(table: str, shape: type) -> list[Row]:
         try:
             msgspec.convert(values, shape)
             origin = msgspec.convert(entry, Origin)
-            rows.append(Row(origin, re.compile(origin.models), values))
-        except (msgspec.ValidationError, re.error) as error:
+            hosts = tuple(host.id if (host := host_named(name)) else name.lower() for name in origin.hosts)
+            rows.append(Row(msgspec.structs.replace(origin, hosts=hosts), re.compile(origin.models), values))
+        except (msgspec.ValidationError, re.error, OverflowError) as error:
             raise SettingsError(f"{settings.path}: in [[{table}]]: {error}") from None
     return rows
 

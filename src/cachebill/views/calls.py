@@ -6,6 +6,7 @@ from datetime import tzinfo
 from typing import TextIO
 
 from cachebill.billing.currency import Converter
+from cachebill.billing.gaps import why_costs_differ
 from cachebill.cache.explain import explain
 from cachebill.core.call import Call
 from cachebill.core.money import Money
@@ -33,6 +34,7 @@ class CallView:
             "file": call.file or None,
             "line": call.line or None,
             "earlier_id": (call.miss and call.miss.earlier_id) or None,
+            "cost_difference": why_costs_differ(call),
             "blocks": [asdict(stretch) for stretch in explain(call)],
         }
 
@@ -70,6 +72,7 @@ class CallView:
             "Read from": call.file and f"{call.file}:{call.line}",
             "Computed": cost_mark(call) + self.money(call.computed, call),
             "Reported": "" if call.reported is None else self.money(call.reported, call),
+            "Difference": why_costs_differ(call),
             "Expected read": "" if call.expected_read is None else f"{call.expected_read:,} tokens",
             "Miss": self._miss(call),
         }

@@ -146,8 +146,10 @@ class _ChatUsage(InclusiveUsage, gc=False):
     completion_tokens_details: OutputDetails | None = None
     prompt_audio_seconds: Count = None  # Mistral, which counts audio tokens only in the total
     num_search_queries: Count = 0  # Perplexity
+    search_context_size: str | None = None
     citation_tokens: Count = 0
     search_units: Count = 0  # reranking
+    is_byok: bool | None = None  # only OpenRouter sends it
 
 
 class _Completion(Struct, gc=False):
@@ -167,20 +169,34 @@ def read_answer(body: Body) -> Answer:
         prompt = max(prompt or 0, (counts.total_tokens or 0) - output)
     usage = counts.split(prompt, output, counts.prompt_tokens_details, counts.completion_tokens_details)
     usage.tier = tier_named(completion.service_tier or counts.service_tier)
-    if (
-        counts.prompt_audio_seconds
-        or counts.num_search_queries
-        or counts.citation_tokens
-        or counts.search_units
-    ):
-        more = nonzero(
-            audio_second=counts.prompt_audio_seconds,
-            web_search=counts.num_search_queries,
-            rerank=counts.search_units,
-            citation=counts.citation_tokens,
-        )
-        usage.extras = (usage.extras or {}) | (more or {})
+    if fees := _fees(counts, body):
+        usage.extras = (usage.extras or {}) | fees
     return Answer(str(completion.id or ""), completion.model, usage)
+
+
+def _fees(counts: _ChatUsage, body: Body) -> dict[str, int]:
+    fees = {}
+    if counts.prompt_audio_seconds:
+        fees["audio_second"] = counts.prompt_audio_seconds
+    if counts.num_search_queries:
+        fees["web_search"] = counts.num_search_queries
+    if counts.search_units:
+        fees["rerank"] = counts.search_units
+    if counts.citation_tokens:
+        fees["citation"] = counts.citation_tokens
+    if counts.search_context_size in ("medium", "high"):
+        fees[f"{counts.search_context_size}_search_context"] = 1
+    if counts.is_byok is not None and _had_a_file_parsed(body):
+        fees["file_parse"] = 1
+    return fees
+
+
+def _had_a_file_parsed(body: Body) -> bool:
+    """OpenRouter may bill that by the page, but counts no pages. Only an annotation shows it."""
+    match body:
+        case {"choices": [{"message": {"annotations": [*annotations]}}, *_]}:
+            return any(isinstance(each, dict) and each.get("type") == "file" for each in annotations)
+    return False
 
 
 class _Units(Struct, gc=False):
