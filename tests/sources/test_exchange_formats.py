@@ -161,4 +161,4 @@ def test_a_call_whose_request_cannot_be_split_is_still_counted(home):
     request = REQUEST | {"messages": REQUEST["messages"] * 100_001}
     reading = read_calls([write(home / "log", exchange(request=request))], PromptTree())
     assert [(call.tokens.input, call.prompt) for call in reading.calls] == [(1000, None)]
-    assert "only its prompt" in reading.problems.examples[0]
+    assert "its prompt, as the request has more than 100,000 blocks" in reading.problems.flaws[0]

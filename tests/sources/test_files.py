@@ -85,11 +85,10 @@ def test_a_log_is_recognised_by_content_however_it_was_saved(home, form):
         exchange("x", response=answer(fresh=-5)),
         exchange("x", response=answer(fresh=10**30)),
         exchange("x", time="last Tuesday"),
-        exchange("x", time=1e300),
         exchange("x", tags="none"),
         {"url": "https://api.anthropic.com/v1/messages"},
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_a_broken_line_is_reported_by_number_and_the_rest_is_read(home, broken):
     reading = read_bytes(home, as_lines(RECORDS[0], b"", broken, RECORDS[1]))

@@ -34,6 +34,18 @@ HOSTILE = {
 }
 
 
+def asking(content):
+    request = {"model": "claude-sonnet-4-5", "messages": [{"role": "user", "content": "CONTENT"}]}
+    return as_lines(exchange(request=request)).replace(b'"CONTENT"', content)
+
+
+UNSPLITTABLE = {
+    "more than 100,000 blocks": lambda: asking(b"[" + b'"a",' * 2_000_000 + b'"a"]'),
+    "nested more than 200 levels": lambda: asking(b"[" * 600 + b"]" * 600),
+    "cannot be read": lambda: asking(b'[{"number": 1e999}]'),
+}
+
+
 def cap():
     resource.setrlimit(resource.RLIMIT_DATA, (600 * MIB, 600 * MIB))
     resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
@@ -46,3 +58,12 @@ def test_a_hostile_file_is_refused_and_the_others_are_read(home, message):
     result = subprocess.run([*command, "--csv"], preexec_fn=cap, capture_output=True, text=True, check=True)
     assert message in result.stderr
     assert "2026-03-10,1," in result.stdout
+
+
+@pytest.mark.parametrize("message", UNSPLITTABLE)
+def test_a_request_beyond_the_limits_keeps_its_cost(home, message):
+    (home / "log").write_bytes(UNSPLITTABLE[message]())
+    command = [sys.executable, "-m", "cachebill", "audit", "log"]
+    result = subprocess.run(command, preexec_fn=cap, capture_output=True, text=True, check=True)
+    assert message in result.stderr
+    assert "0.0045 USD for 1 call" in result.stdout

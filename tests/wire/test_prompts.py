@@ -8,7 +8,8 @@ from support.requests import URLS, conversations
 from cachebill.core.call import Exchange
 from cachebill.core.errors import InputError
 from cachebill.core.prompt import Level, Lifetime, Marker, PromptTree
-from cachebill.wire.prompts import MAX_BLOCKS, split_prompt
+from cachebill.wire.blocks import MAX_BLOCKS
+from cachebill.wire.prompts import split_prompt
 
 
 def split(body, url=URLS["anthropic"], **spelling):

@@ -1,6 +1,7 @@
 """Replay recorded traffic under other cache policies, and write it as one of them would have sent it."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 from msgspec import json, structs
@@ -58,17 +59,20 @@ class Emission:
         self.as_recorded: list[Call] = []
         self._rewritten: dict[str, tuple[Exchange, Call]] = {}
         for number, exchange in enumerate(read_exchanges(paths, problems)):
+            place = f"exchange {exchange.id or number + 1}"
             try:
-                call = read_call(exchange, tree)
+                call = read_call(exchange, tree, forgo=partial(problems.add_flaw, place))
             except InputError as error:
-                problems.add(f"exchange {exchange.id or number + 1}", error)
+                problems.add(place, error)
                 continue
             if (
                 call is None
                 or (record := exchange_record(exchange, call.response_id, number)) in self._rewritten
             ):
                 continue
-            self._rewritten[record] = rewriter.rewrite(exchange, call, [])
+            self._rewritten[record] = exchange, call
+            with suppress(InputError):  # a misshapen request goes out as it came, as it would live
+                self._rewritten[record] = rewriter.rewrite(exchange, call, [])
             self.as_recorded.append(call)
             price(call)
             price(self._rewritten[record][1])
@@ -87,10 +91,11 @@ class Emission:
             if id(call) in sent and call.prompt:
                 plan, exchange.started, rules = sent[id(call)]
                 body = open_object(exchange.request)
-                if policy == "autopilot":
-                    steer_cache(body, call.prompt, plan, rules)
-                elif plan != call.prompt.plan:
-                    apply_plan(body, call.prompt, plan, rules)
-                exchange.request = json.encode(body)
+                with suppress(InputError):
+                    if policy == "autopilot":
+                        steer_cache(body, call.prompt, plan, rules)
+                    elif plan != call.prompt.plan:
+                        apply_plan(body, call.prompt, plan, rules)
+                    exchange.request = json.encode(body)
             if id(call) in chosen:
                 yield exchange

@@ -2,12 +2,14 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 import click
 
-from cachebill.core.errors import CachebillError
+from cachebill.core.errors import CachebillError, InputError
 
 # Name, module and summary. The summaries stand here so that `--help` imports no command.
 _COMMANDS = {
@@ -48,22 +50,39 @@ class _Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing and (not args or _belongs_to_audit(args[0])):
             args = ["audit", *args]
-        return super().parse_args(ctx, args)
+        with _without_traceback(ctx):
+            for argument in args:
+                # Python hands over bytes that are not UTF-8 as surrogates. Only a file may be named so.
+                if click.format_filename(argument) != argument and not os.access(argument, os.F_OK):
+                    raise InputError(f"the argument {argument!r} is not valid UTF-8")
+            return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _without_traceback(ctx):
             return super().invoke(ctx)
-        except BrokenPipeError:
-            # The reader has all it wants. Without this, Python complains when it flushes at exit.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(0)
-        except KeyboardInterrupt:
-            ctx.exit(_INTERRUPTED)
-        except (CachebillError, OSError) as error:
-            from cachebill.views.text import printable
 
-            click.echo(f"Error: {printable(str(error), keep_lines=True)}", err=True)
-            ctx.exit(_COULD_NOT_DO_THE_JOB)
+
+@contextmanager
+def _without_traceback(ctx: click.Context) -> Iterator[None]:
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by the caller
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: PTH123, SIM115
+    try:
+        yield
+    except BrokenPipeError:
+        ctx.exit(0)  # the reader has all it wants
+    except KeyboardInterrupt:
+        ctx.exit(_INTERRUPTED)
+    except (CachebillError, OSError, MemoryError) as error:
+        from cachebill.views.text import printable
+
+        click.echo(f"Error: {printable(str(error) or 'out of memory', keep_lines=True)}", err=True)
+        ctx.exit(_COULD_NOT_DO_THE_JOB)
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:  # or else Python complains when it flushes again at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _belongs_to_audit(argument: str) -> bool:

@@ -1,6 +1,7 @@
 """`cachebill check`"""
 
 import os
+from contextlib import suppress
 
 import click
 
@@ -52,12 +53,13 @@ def command(
     gate, tree = Gate(ignore, min_hit_rate, calls_per_day, model), PromptTree()
     calls = select(read_or_explain(paths, tree, None, warn).calls, selection)
     result = check(calls, gate, read_or_explain(baseline, tree, None, warn).calls if baseline else None)
-    if output == "json":
-        write_json(check_record(result))
-    elif output == "csv":
-        write_csv(_CSV_COLUMNS, verdict_records(result))
-    else:
-        show(check_lines(result))
-    if github or os.environ.get("GITHUB_ACTIONS") == "true":
-        show(annotations(result), err=output != "text")
+    with suppress(BrokenPipeError):  # the verdict stands, read or not
+        if output == "json":
+            write_json(check_record(result))
+        elif output == "csv":
+            write_csv(_CSV_COLUMNS, verdict_records(result))
+        else:
+            show(check_lines(result))
+        if github or os.environ.get("GITHUB_ACTIONS") == "true":
+            show(annotations(result), err=output != "text")
     click.get_current_context().exit(0 if result.passed else 1)

@@ -1,5 +1,7 @@
 """`cachebill reconcile`"""
 
+from contextlib import suppress
+
 import click
 
 from cachebill.app.reconcile import Tolerance, reconcile, sort_out
@@ -56,12 +58,13 @@ def command(
     options.warn_of_unknown_keys(traffic, selection)
     result = reconcile(traffic, selection, [*against, *reports], allowed, base_url)
     view = ReconciliationView(result, converter)
-    if output == "json":
-        write_json(view.record())
-    elif output == "csv":
-        view.write_csv()
-        show(notes([view.verdict(), *view.notes()]), err=True)
-    else:
-        show(view.text())
+    with suppress(BrokenPipeError):  # the verdict stands, read or not
+        if output == "json":
+            write_json(view.record())
+        elif output == "csv":
+            view.write_csv()
+            show(notes([view.verdict(), *view.notes()]), err=True)
+        else:
+            show(view.text())
     if not result.agrees:
         raise click.exceptions.Exit(1)

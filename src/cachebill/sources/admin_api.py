@@ -20,7 +20,7 @@ from cachebill.core.errors import CachebillError, InputError
 from cachebill.core.money import Money, from_usd
 from cachebill.sources.invoices import openai_model, openai_tokens
 from cachebill.sources.log import read_capped
-from cachebill.sources.values import BAD_RECORD, read_time
+from cachebill.sources.values import BAD_RECORD, is_plausible, read_time
 from cachebill.wire.answer import Body, Count
 from cachebill.wire.anthropic.usage import AnthropicUsage
 
@@ -65,7 +65,7 @@ class _Api:
             body = self._get(f"{self._root}/v1/{path}?{urlencode(query | paging, doseq=True)}")
             page = json.decode(body, type=_Page[shape], strict=False)  # type: ignore[valid-type]
             for bucket in page.data:
-                if (start := read_time(bucket.start_time or bucket.starting_at)) is None:
+                if not is_plausible(start := read_time(bucket.start_time or bucket.starting_at) or 0):
                     raise InputError("a bucket has no start")
                 yield from ((datetime.fromtimestamp(start, UTC).date(), each) for each in bucket.results)
             if not page.has_more:

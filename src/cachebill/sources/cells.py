@@ -9,7 +9,7 @@ from unicodedata import normalize
 
 from cachebill.core.errors import InputError
 from cachebill.sources.log import Log
-from cachebill.sources.values import read_time
+from cachebill.sources.values import is_plausible, read_time
 from cachebill.wire.answer import MAX_COUNT
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ class Row:
             seconds = read_time(float(cell) if re.fullmatch(r"\d{10,}", cell) else _parse_date(cell))
         except (ValueError, OverflowError):
             seconds = None
-        if seconds is None:
+        if seconds is None or not is_plausible(seconds):
             raise InputError(f"{column} is {cell[:40]!r}, which is no certain date; save it as 2026-10-19")
         return seconds
 

@@ -26,7 +26,7 @@ def find_files(paths: Iterable[PathLike], problems: Problems) -> dict[str, int]:
     for path in [os.fspath(path) for path in paths]:
         if path == STANDARD_INPUT:
             found[path] = 0
-        elif (place := Path(path).expanduser()).is_dir():
+        elif (place := Path(os.path.expanduser(path))).is_dir():  # noqa: PTH111 (pathlib raises for `~x`)
             found.update(_walk(str(place), problems))
         elif place.exists():
             found[str(place)] = place.stat().st_size

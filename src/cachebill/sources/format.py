@@ -12,6 +12,7 @@ from msgspec import Raw, Struct
 
 from cachebill.core.call import Call, Exchange
 from cachebill.sources.values import BAD_RECORD
+from cachebill.wire.mending import decode
 
 if TYPE_CHECKING:
     from cachebill.sources.log import Log
@@ -34,7 +35,7 @@ class Sample(Struct):
         """The value at a path in the record, or None."""
         with suppress(LookupError, TypeError, *BAD_RECORD):
             if key not in self._decoded:
-                self._decoded[key] = msgspec.json.decode(self.record[key])
+                self._decoded[key] = decode(msgspec.json.decode, self.record[key])
             value = self._decoded[key]
             for step in deeper:
                 value = value[step]

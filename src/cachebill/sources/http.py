@@ -5,12 +5,11 @@ from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
-from msgspec import json
-
 from cachebill.core.call import Exchange
 from cachebill.core.errors import InputError
 from cachebill.sources.files import decompressed
 from cachebill.sources.log import read_capped
+from cachebill.wire.mending import as_bytes, mended
 
 _SECRET_HINTS = ("auth", "key", "cookie", "secret", "signature", "credential", "security", "-token")
 
@@ -33,7 +32,7 @@ def recorded_exchange(
         url=without_secrets(url),
         status=status,
         started=started or http_date(headers.get("date")),
-        request=request if _is_json(request) else None,
+        request=mended(request) if request and _is_json(request) else None,
         response=answer if is_json else None,
         stream=None if is_json else answer,
         request_headers=safe_headers(request_headers),
@@ -61,16 +60,13 @@ def safe_headers(headers: Mapping[str, Any] | None) -> dict[str, str]:
 
 
 def _body(body: Any) -> bytes | None:
-    if isinstance(body, str):
-        body = body.encode(errors="replace")
     try:
-        if body and not isinstance(body, bytes):
-            return json.encode(body)
-        if body and (plain := decompressed(body, BytesIO(body))):
+        content = as_bytes(body or b"")
+        if plain := decompressed(content, BytesIO(content)):
             return read_capped(plain)
     except Exception as error:  # each decompressor has errors of its own
         raise InputError(f"a body cannot be read: {error}") from None
-    return body or None
+    return content or None
 
 
 def _is_json(body: bytes | None) -> bool:

@@ -17,7 +17,8 @@ from cachebill.sources import limits
 from cachebill.sources.files import Stream
 from cachebill.sources.format import Sample
 from cachebill.sources.problems import Problems
-from cachebill.sources.values import BAD_RECORD, decode
+from cachebill.sources.values import BAD_RECORD
+from cachebill.wire.mending import decode, valid_utf8
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -73,7 +74,7 @@ class Log:
             try:
                 if skim and len(text) > _LONG_RECORD and skim(text):
                     continue
-                result = read(decode(decoder, text))
+                result = read(decode(decoder, valid_utf8(text)))
             except BAD_RECORD as error:
                 self.skip(error)
             else:
@@ -112,6 +113,10 @@ class Log:
         """Report the record in hand as broken."""
         self._problems.add(f"{self.name}:{self.line}", reason)
         self._count_skipped()
+
+    def forgo(self, what: str) -> None:
+        """Report a part of the record in hand that its call has to do without."""
+        self._problems.add_flaw(f"{self.name}:{self.line}", what)
 
     def _count_skipped(self) -> None:
         self._skipped += 1

@@ -8,6 +8,8 @@ _SHOWN = 10
 class Problems(Struct):
     broken: int = 0  # lines, records and files
     examples: list[str] = []  # the first few, as `file:line: reason`
+    flawed: int = 0  # calls that count, but lack their prompt or their time
+    flaws: list[str] = []  # the first few
     unrecognised: list[str] = []  # files in no format that we read
 
     def add(self, place: str, reason: object) -> None:
@@ -17,18 +19,30 @@ class Problems(Struct):
         if len(self.examples) < _SHOWN:
             self.examples.append(f"{place}: {reason}")
 
+    def add_flaw(self, place: str, what: str) -> None:
+        self.flawed += 1
+        self.flaws = [*self.flaws, f"{place}: {what}"][:_SHOWN]
+
     def extend(self, other: "Problems") -> None:
         self.broken += other.broken
         self.examples = [*self.examples, *other.examples][:_SHOWN]
+        self.flawed += other.flawed
+        self.flaws = [*self.flaws, *other.flaws][:_SHOWN]
         self.unrecognised += other.unrecognised
 
     def warnings(self) -> list[str]:
         lines = []
         if self.broken:
-            more = [f"and {self.broken - _SHOWN:,} more"] if self.broken > _SHOWN else []
             heading = f"skipped {self.broken:,} broken {'record' if self.broken == 1 else 'records'}:"
-            lines.append("\n  ".join([heading, *self.examples, *more]))
+            lines.append(_listed(heading, self.examples, self.broken))
+        if self.flawed:
+            lines.append(_listed("some calls are counted, but without:", self.flaws, self.flawed))
         if names := self.unrecognised:
             others = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
             lines.append(f"skipped, as in no known format: {', '.join(names[:3])}{others}")
         return lines
+
+
+def _listed(heading: str, examples: list[str], count: int) -> str:
+    more = [f"and {count - _SHOWN:,} more"] if count > _SHOWN else []
+    return "\n  ".join([heading, *examples, *more])

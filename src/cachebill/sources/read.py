@@ -18,12 +18,13 @@ from cachebill.sources.format import Format, all_formats, recognise
 from cachebill.sources.limits import MIB
 from cachebill.sources.log import Log
 from cachebill.sources.problems import Problems
-from cachebill.sources.values import BAD_RECORD
+from cachebill.sources.values import BAD_RECORD, is_plausible
 
 T = TypeVar("T")
 # Told the bytes read so far and the bytes in all.
 Progress = Callable[[int, int], None]
 
+_LONGEST_WAIT_MS = 1e9
 _BATCH_BYTES = 4 * MIB
 _BYTES_PER_HELPER = 16 * MIB
 
@@ -58,7 +59,7 @@ def read_calls(
 def read_exchanges(paths: Iterable[PathLike], problems: Problems) -> Iterator[Exchange]:
     """Every exchange as it was recorded, in file order, copies included."""
     for path in find_files(paths, problems):
-        for item in _read_file(path, lambda format, log: format.read(log), problems, lambda size: None):
+        for item in _read_file(path, _items, problems, lambda size: None):
             if isinstance(item, Exchange):
                 yield item
 
@@ -114,26 +115,37 @@ class _Reader:
             self._progress(self._done, self.size)
 
     def _calls(self, format: Format, log: Log) -> Iterator[Call]:
-        for item in format.read(log):
+        for item in _items(format, log):
             if call := item if isinstance(item, Call) else _interpret(item, self._tree, format, log):
                 call.source = call.source or format.name
                 call.file, call.line = log.name, call.line or log.line
                 yield call
 
 
+def _items(format: Format, log: Log) -> Iterator[Exchange | Call]:
+    """A call with an absurd time or status was billed all the same."""
+    for item in format.read(log):
+        for name in ("started", "committed"):
+            if (seconds := getattr(item, name)) is not None and not is_plausible(seconds):
+                setattr(item, name, None)
+                log.forgo("its time, which is out of range")
+        if item.first_byte_ms and not 0 <= item.first_byte_ms < _LONGEST_WAIT_MS:
+            item.first_byte_ms = None
+            log.forgo("its first_byte_ms, which is out of range")
+        if not 0 <= item.status < 1000:
+            item.status = 200
+            log.forgo("its status, which is out of range")
+        yield item
+
+
 def _interpret(exchange: Exchange, tree: PromptTree | None, format: Format, log: Log) -> Call | None:
     from cachebill.wire.exchange import read_call
 
     try:
-        call = read_call(exchange, tree, self_dated=format.self_dated)
+        call = read_call(exchange, tree, self_dated=format.self_dated, forgo=log.forgo)
     except BAD_RECORD as error:
-        if tree is None or not (exchange.response or exchange.stream):
-            log.skip(error)
-            return None
-        # A request that cannot be split was billed all the same.
-        if call := _interpret(exchange, None, format, log):
-            log.skip(f"only its prompt, as {error}")
-        return call
+        log.skip(error)
+        return None
     if call:
         call.record = exchange_record(exchange, call.response_id, log.line)
         call.project = call.tags.get("project", "")

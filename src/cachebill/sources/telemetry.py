@@ -9,13 +9,14 @@ from msgspec import json
 from cachebill.catalog.cache_rules import Family, rules_for
 from cachebill.core.call import Exchange
 from cachebill.wire.answer import Body
+from cachebill.wire.mending import decode
 
 
 def unpacked(value: Any) -> Any:
     """Databases and span attributes hold JSON as a string."""
     if isinstance(value, str) and value.startswith(("{", "[")):
         with suppress(ValueError):
-            return json.decode(value)
+            return decode(json.decode, value.encode())
     return value
 
 

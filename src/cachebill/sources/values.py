@@ -1,48 +1,35 @@
-"""Decode the JSON and the times that logs hold."""
+"""The times that logs hold, and what a bad record raises."""
 
-import re
-from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import TypeVar
 
 import msgspec
 
 from cachebill.core.errors import InputError
 
-T = TypeVar("T")
-
 # What reading one bad record can raise.
 BAD_RECORD = (ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError)
-_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
-_PAIR_OR_HALF = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 _UNITS = (1, 1e3, 1e6, 1e9)
-_LAST_SECOND = 1e10  # in the year 2286
+_FIRST_SECOND, _LAST_SECOND = 1, 1e10  # in the years 1970 and 2286
 # A question older than this many seconds is not what started the call.
 _LONGEST_WAIT = 1200
 
 
-def decode(decoder: Callable[[bytes], T], data: bytes) -> T:
-    """JavaScript writes half a character when it cuts a string. That must not cost us the record."""
-    try:
-        return decoder(data)
-    except msgspec.DecodeError:
-        if not _SURROGATE.search(data):
-            raise
-    return decoder(_PAIR_OR_HALF.sub(lambda match: match[1] or rb"\ufffd", data))
-
-
 def read_time(value: datetime | str | float | None) -> float | None:
-    """Unix seconds from ISO 8601 (UTC unless it says otherwise), or from seconds to nanoseconds."""
+    """Unix seconds from ISO 8601 (UTC unless it says otherwise), or from seconds to nanoseconds.
+
+    The result may be absurd; see `is_plausible`.
+    """
     if not value:
         return None
     moment = _parse(value) if isinstance(value, str) else value
     if isinstance(moment, datetime):
-        seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    else:
-        seconds = next((moment / unit for unit in _UNITS if 0 < moment < _LAST_SECOND * unit), -1)
-    if not 0 <= seconds < _LAST_SECOND:
-        raise InputError(f"the time {str(value)[:40]} is out of range")
-    return seconds
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return next((moment / unit for unit in _UNITS if 0 < moment < _LAST_SECOND * unit), -1)
+
+
+def is_plausible(seconds: float) -> bool:
+    """Clocks that were never set give the year 1, 1970 or 9999."""
+    return _FIRST_SECOND <= seconds < _LAST_SECOND
 
 
 def start_of_call(asked: float | None, written: float | None) -> float | None:

@@ -8,6 +8,8 @@ from cachebill.core.miss import Cause
 from cachebill.core.usage import Usage
 
 MAX_COUNT = 10**15
+# Of a call's stated cost, and of its units with a price of their own. More would overflow a ledger.
+MAX_AMOUNT = 10**12
 # Providers write null for counts that do not apply.
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_COUNT)] | None
 Body: TypeAlias = dict[str, Any]

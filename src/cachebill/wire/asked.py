@@ -3,10 +3,11 @@
 import re
 from typing import Any
 
-from msgspec import Raw, Struct, json
+from msgspec import Struct
 
 from cachebill.wire.bodies import text_at
 from cachebill.wire.effort_items import effort_in_force
+from cachebill.wire.mending import as_bytes
 from cachebill.wire.rawjson import find, open_object
 
 
@@ -22,16 +23,14 @@ _MARKER = re.compile(rb'"cache_control"\s*:\s*\{([^}]*)')
 def read_request(request: Any) -> Asked | None:
     """None for one that is no JSON, such as an upload. A request that the provider rejected is still read."""
     try:
-        text = request.encode() if isinstance(request, str) else request
-        body = request if isinstance(request, dict) else open_object(text)
+        body = request if isinstance(request, dict) else open_object(request, mend=True)
         model = find(body, ("model",)) or find(body, ("modelId",))
         window = find(body, ("background_options", "completion_window"))
         return Asked(text_at(model), effort_in_force(body), text_at(window))
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
 
 
 def asks_only_long_writes(request: Any) -> bool:
-    text = request.encode(errors="replace") if isinstance(request, str) else request
-    markers = _MARKER.findall(bytes(text) if isinstance(text, bytes | Raw) else json.encode(text))
+    markers = _MARKER.findall(as_bytes(request))
     return bool(markers) and all(b'"1h"' in marker for marker in markers)

@@ -6,11 +6,15 @@ part, any JSON whitespace or escaping, any order of a part's own keys, with or w
 
 from typing import Any, NamedTuple
 
-from msgspec import json
+from msgspec import Raw, json
 
+from cachebill.core.errors import InputError
 from cachebill.core.prompt import Block, Level, PromptTree
 from cachebill.wire.layout import Layout, Section
+from cachebill.wire.mending import decode
 
+MAX_BLOCKS = 100_000
+MAX_NESTING = 200  # within one item; it leaves later steps the stack to parse a block again
 # An image counts about 1,500 tokens, however many bytes encode it.
 _MEDIA_BYTES = 6000
 _OPAQUE = {"signature", "encrypted_content", "thoughtSignature", "thought_signature"}
@@ -40,6 +44,25 @@ class Part(NamedTuple):
     has_image: bool = False
 
 
+def check_block_count(count: int) -> None:
+    if count > MAX_BLOCKS:
+        raise InputError(f"the request has more than {MAX_BLOCKS:,} blocks")
+
+
+def parse_item(raw: Raw | bytes) -> Any:
+    item, text = decode(json.decode, raw), bytes(raw)
+    if len(text) > 2 * MAX_NESTING and text.count(b"{") + text.count(b"[") > MAX_NESTING:
+        level = [item]
+        for _ in range(MAX_NESTING + 1):
+            contents = (one.values() if isinstance(one, dict) else one for one in level)
+            if not (
+                level := [inner for each in contents for inner in each if isinstance(inner, dict | list)]
+            ):
+                return item
+        raise InputError(f"the request is nested more than {MAX_NESTING} levels deep")
+    return item
+
+
 class ItemReader:
     def __init__(self, layout: Layout, section: Section, tree: PromptTree) -> None:
         self._layout = layout
@@ -64,7 +87,9 @@ class ItemReader:
         rest = {name: value for name, value in item.items() if value and name not in _ENVELOPE}
         parts = [self._part(rest, -1, level, role)] if rest else []
         position = 0
-        for part in content if isinstance(content, list) else [content]:
+        content = content if isinstance(content, list) else [content]
+        check_block_count(len(content))
+        for part in content:
             parts.append(self._part(part, position, level, role))
             position += parts[-1].block is not None
         return parts if own_ttl is None else [*parts, Part(None, -1, own_ttl)]

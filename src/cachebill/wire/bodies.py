@@ -15,6 +15,7 @@ from cachebill.wire.chat import usage as chat
 from cachebill.wire.cohere import usage as cohere
 from cachebill.wire.converse import usage as converse
 from cachebill.wire.gemini import usage as gemini
+from cachebill.wire.mending import as_bytes, decode
 from cachebill.wire.responses import usage as responses
 from cachebill.wire.streams import fold_stream
 
@@ -74,15 +75,13 @@ def answer_body(exchange: Exchange) -> tuple[Body, bool]:
 
 
 def _parse(answer: Any, whole: bool) -> tuple[Body, bool]:
-    if isinstance(answer, str):
-        answer = answer.encode(errors="replace")
-    text = bytes(answer) if isinstance(answer, bytes | Raw) else json.encode(answer)
+    text = as_bytes(answer)
     start = text[:1000].removeprefix(BOM_UTF8).lstrip()[:1]
     if start == b'"' and isinstance(answer, Raw):  # a log holds the body as one JSON string
         return _parse(json.decode(text), whole)
     if start == b"{":
         try:
-            return json.decode(text.removeprefix(BOM_UTF8)), True
+            return decode(json.decode, text.removeprefix(BOM_UTF8)), True
         except ValueError as error:
             if whole and not fold_stream(text)[0]:  # JSON Lines are a stream
                 raise InputError(f"the answer is not valid JSON: {error}") from None

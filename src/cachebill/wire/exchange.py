@@ -1,5 +1,7 @@
 """Turn an exchange of any dialect into a call."""
 
+from collections.abc import Callable
+
 from msgspec import MsgspecError
 
 from cachebill.catalog.hosts import UNKNOWN_HOST, Host
@@ -8,7 +10,7 @@ from cachebill.core.call import Call, Exchange
 from cachebill.core.errors import InputError
 from cachebill.core.prompt import PromptTree
 from cachebill.core.usage import NO_TOKENS, Tokens, Usage
-from cachebill.wire.answer import Answer, Body
+from cachebill.wire.answer import MAX_AMOUNT, Answer, Body
 from cachebill.wire.asked import Asked, asks_only_long_writes, read_request
 from cachebill.wire.bodies import answer_body, read_answer, text_at
 from cachebill.wire.converse.usage import read_headers
@@ -20,10 +22,17 @@ from cachebill.wire.stated import stated_cost
 _EARLIEST, _LATEST = 1_500_000_000, 4_000_000_000
 
 
-def read_call(exchange: Exchange, tree: PromptTree | None = None, *, self_dated: bool = False) -> Call | None:
+def read_call(
+    exchange: Exchange,
+    tree: PromptTree | None = None,
+    *,
+    self_dated: bool = False,
+    forgo: Callable[[str], None] | None = None,
+) -> Call | None:
     """The unpriced call, or None if the exchange is no inference call.
 
     An exchange without a time takes the answer's own, if `self_dated` or if it has no URL either.
+    With `forgo`, an answered request that cannot be split is no error: it was billed all the same.
     """
     route = load_route(exchange.url.partition("?")[0], exchange.provider)
     if route.free:
@@ -31,7 +40,7 @@ def read_call(exchange: Exchange, tree: PromptTree | None = None, *, self_dated:
     try:
         body, final = answer_body(exchange)
         call = _assemble(exchange, route, body, final)
-    except (MsgspecError, TypeError) as error:
+    except (MsgspecError, TypeError, UnicodeError) as error:
         raise InputError(f"the answer cannot be read: {error}") from None
     except RecursionError:
         raise InputError("the exchange is nested too deeply") from None
@@ -42,7 +51,12 @@ def read_call(exchange: Exchange, tree: PromptTree | None = None, *, self_dated:
         if isinstance(created, int | float) and _EARLIEST < created < _LATEST:
             call.started = float(created)
     if tree is not None and exchange.request is not None:
-        call.prompt = split_prompt(exchange, tree)
+        try:
+            call.prompt = split_prompt(exchange, tree)
+        except InputError as error:
+            if not (forgo and call.usage):
+                raise
+            forgo(f"its prompt, as {error}")
     return call
 
 
@@ -88,6 +102,8 @@ def _assemble(exchange: Exchange, route: Route, body: Body, final: bool) -> Call
 def _usage(exchange: Exchange, host: Host, body: Body, answer: Answer) -> Usage | None:
     usage = answer.usage or (read_headers(exchange.response_headers) if exchange.response_headers else None)
     stated = stated_cost(body, host.cost, exchange.request_headers) if host.cost else None
+    if usage and usage.extras and max(usage.extras.values()) > MAX_AMOUNT:
+        raise InputError("a count of tool uses or media is absurd")
     if usage and (usage.tokens != NO_TOKENS or usage.extras):
         usage.stated = stated
         return usage

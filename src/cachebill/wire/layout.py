@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from cachebill.catalog.cache_rules import CacheRules, Family
+from cachebill.core.errors import InputError
 from cachebill.core.prompt import Level, Lifetime, MarkerPlan, Node
 from cachebill.wire.rawjson import Path, find, opened
 
@@ -69,13 +70,22 @@ class Layout:
         items = find(body, section.path)
         if isinstance(items, str):
             items = find(body, section.path[:-1])[section.path[-1]] = self.text_as_list(section, items)
+        item = _object_at(items, node.index)
         if node.part < 0:
             return items, node.index
-        item = opened(items, node.index)
-        key = next(key for key in section.part_keys if key in item)
+        key = next(key for key in section.part_keys if opened(item, key))
         if isinstance(parts := opened(item, key), str):
             parts = item[key] = [self.text_part(parts)]
+        _object_at(parts, node.part)
         return parts, node.part
+
+
+def _object_at(items: Any, position: int) -> dict[str, Any]:
+    """Reading takes many shapes, but a marker needs the one that the API defines."""
+    item = opened(items, position) if isinstance(items, list) and position < len(items) else None
+    if not isinstance(item, dict):
+        raise InputError("the request cannot take a marker: its content is not a list of objects")
+    return item
 
 
 def lifetime_named(ttl: Any) -> Lifetime:

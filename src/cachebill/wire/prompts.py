@@ -12,7 +12,7 @@ from cachebill.core.call import Exchange
 from cachebill.core.errors import InputError
 from cachebill.core.prompt import Level, Marker, MarkerPlan, Node, Prompt, PromptTree
 from cachebill.wire.anthropic.prompt import AnthropicLayout
-from cachebill.wire.blocks import ItemReader, Part
+from cachebill.wire.blocks import ItemReader, Part, check_block_count, parse_item
 from cachebill.wire.chat.prompt import ChatLayout
 from cachebill.wire.converse.prompt import ConverseLayout
 from cachebill.wire.gemini.prompt import GeminiLayout
@@ -24,7 +24,6 @@ LAYOUTS: dict[str, Layout] = {
     layout.name: layout
     for layout in (AnthropicLayout(), ConverseLayout(), ChatLayout(), ResponsesLayout(), GeminiLayout())
 }
-MAX_BLOCKS = 100_000
 _LIFETIME_NAMES = {"", "5m", "1h", "30m", "12h"}
 # Naming a setting's default equals leaving it out.
 _DEFAULTS: tuple[object, ...] = (
@@ -61,7 +60,7 @@ def split_prompt(exchange: Exchange, tree: PromptTree) -> Prompt | None:
     if exchange.request is None:
         return None
     try:
-        body = open_object(exchange.request)
+        body = open_object(exchange.request, mend=True)
         layout = layout_of(exchange.url, body)
         if layout is None:
             return None
@@ -100,8 +99,7 @@ class _Chain:
         )
 
     def _add_section(self, section: Section, items: list[Any]) -> None:
-        if len(items) > MAX_BLOCKS:
-            raise InputError(f"the request has more than {MAX_BLOCKS:,} blocks")
+        check_block_count(len(items))
         memo = self._tree.parsed
         salt = xxh3_64_intdigest(f"{self._layout.name} {section.name}".encode() + self._unseen)
         tip = self._tip
@@ -127,18 +125,17 @@ class _Chain:
         key = (xxh3_64_intdigest(raw, salt), leading)
         parts: list[Part] | None = self._tree.parsed.get(key)
         if parts is None:
-            parts = ItemReader(self._layout, section, self._tree).read(json.decode(raw), leading)
+            parts = ItemReader(self._layout, section, self._tree).read(parse_item(raw), leading)
             if self._unseen and leading and section.level is Level.SYSTEM and self._unseen in bytes(raw)[:80]:
                 parts = []
             self._tree.parsed[key] = parts
+        check_block_count(len(parts) + (tip.depth + 1 if tip else 0))
         ttls = []
         for part in parts:
             if part.block:
                 tip = self._tree.node(tip, part.block, section.name, index, part.position)
             if part.ttl is not None and tip:
                 ttls.append((tip.depth, part.ttl))
-        if tip and tip.depth >= MAX_BLOCKS:
-            raise InputError(f"the request has more than {MAX_BLOCKS:,} blocks")
         is_bare_marker = len(parts) == 1 and not parts[0].block and not section.part_keys
         return tip, not is_bare_marker, tuple(ttls), any(part.has_image for part in parts)
 

@@ -4,14 +4,20 @@ from typing import Any
 
 from msgspec import Raw, json
 
+from cachebill.wire.mending import as_bytes, decode
+
 Path = tuple[str, ...]
 
 _shallow = json.Decoder(dict[str, Raw] | list[Raw] | str | int | float | bool | None).decode
 
 
-def open_object(document: Any) -> dict[str, Any]:
-    """The top level of a request given as bytes or parsed. Empty if it is no object."""
-    value = _shallow(document if isinstance(document, bytes | Raw) else json.encode(document))
+def open_object(document: Any, mend: bool = False) -> dict[str, Any]:
+    """The top level of a request given as bytes, text or parsed. Empty if it is no object.
+
+    `mend` is for reading only: a request that will be sent on must keep its flaws.
+    """
+    text = document if isinstance(document, Raw) else as_bytes(document)
+    value = decode(_shallow, text) if mend else _shallow(text)
     return value if isinstance(value, dict) else {}
 
 

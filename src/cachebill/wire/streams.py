@@ -15,6 +15,7 @@ from json import JSONDecoder
 from msgspec import Raw, json
 
 from cachebill.wire.answer import Body
+from cachebill.wire.mending import decode
 
 # Quotes inside generated text are escaped, so text cannot look like these.
 _BILLING = re.compile(
@@ -30,6 +31,7 @@ _DATA_LINES = re.compile(rb"^data: ?(.*(?:\ndata:.*)*)", re.MULTILINE)
 _ENVELOPES = ("message", "response", "delta", "interaction", "metadata", "x_groq")
 _PRELUDE = struct.Struct(">II4x")  # the lengths of an AWS frame and of its headers, and a checksum
 _CHECKSUM_BYTES = 4
+_RAW = json.Decoder(Raw)
 
 
 def fold_stream(stream: bytes) -> tuple[Body, bool]:
@@ -38,7 +40,7 @@ def fold_stream(stream: bytes) -> tuple[Body, bool]:
     body: Body = {}
     for payload in (*payloads[:1], *filter(_BILLING.search, payloads[1:])):
         try:
-            event = json.decode(payload)
+            event = decode(json.decode, payload)
         except ValueError:
             continue  # the last event of a cut stream
         if isinstance(event, dict):
@@ -54,7 +56,7 @@ def _ends_stream(payload: bytes) -> bool:
 
 def _is_whole(payload: bytes) -> bool:
     with suppress(ValueError):
-        return bool(json.decode(payload, type=Raw))
+        return bool(decode(_RAW.decode, payload))
     return False
 
 
@@ -87,12 +89,12 @@ def _payloads(stream: bytes) -> Iterator[bytes]:
 
 def _json_payloads(text: str) -> Iterator[bytes]:
     """The whole objects of JSON Lines, or of an array that may be cut off."""
-    decode = JSONDecoder().raw_decode
+    next_value = JSONDecoder().raw_decode
     end = 0
     with suppress(ValueError):
         while True:
             start = text.index("{", end)
-            end = decode(text, start)[1]
+            end = next_value(text, start)[1]
             yield text[start:end].encode()
 
 

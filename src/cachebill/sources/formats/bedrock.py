@@ -11,6 +11,7 @@ from cachebill.sources.log import Log
 from cachebill.sources.telemetry import labels
 from cachebill.sources.values import read_time
 from cachebill.wire.answer import Body
+from cachebill.wire.mending import as_bytes, decode
 
 _SCHEMA = "ModelInvocationLog"
 
@@ -35,6 +36,9 @@ class _Events(Struct, rename="camel"):
     log_events: "list[_Events]" = []
 
 
+_INVOCATION = json.Decoder(_Invocation)
+
+
 def _unwrapped(record: Raw) -> list[Any]:
     wrapper = json.decode(record, type=_Events)
     return [each.message for each in (wrapper, *wrapper.events, *wrapper.log_events) if each.message] or [
@@ -43,7 +47,7 @@ def _unwrapped(record: Raw) -> list[Any]:
 
 
 def _exchange(text: Raw | str) -> Exchange:
-    record = json.decode(text, type=_Invocation)
+    record = decode(_INVOCATION.decode, as_bytes(text))
     parts = (record.input or {}) | (record.output or {})
     action = "converse" if record.operation.startswith("Converse") else "invoke"
     named = {"user": (record.identity or {}).get("arn"), "aws_account": record.account_id}

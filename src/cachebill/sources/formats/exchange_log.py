@@ -1,6 +1,7 @@
 """The exchange log, our own format: one request and its answer on each line."""
 
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from msgspec import Raw, Struct, json
@@ -10,6 +11,7 @@ from cachebill.core.errors import InputError
 from cachebill.sources.format import Format, Sample
 from cachebill.sources.http import safe_headers, without_secrets
 from cachebill.sources.values import read_time
+from cachebill.wire.mending import as_bytes, decode, valid_utf8
 
 _NULL = Raw(b"null")
 
@@ -39,8 +41,6 @@ def _recognises(sample: Sample) -> bool:
 
 
 def _exchange(line: _Line) -> Exchange:
-    if not 0 <= (line.first_byte_ms or 0) < 1e9:
-        raise InputError("first_byte_ms is out of range")
     exchange = Exchange(
         url=without_secrets(line.url),
         provider=line.provider or "",
@@ -106,7 +106,7 @@ def _one_line(body: Any) -> Raw:
     if body is None:
         return _NULL
     try:
-        return Raw(json.format(body if isinstance(body, bytes | Raw) else json.encode(body), indent=-1))
+        return Raw(decode(partial(json.format, indent=-1), valid_utf8(as_bytes(body))))
     except (ValueError, RecursionError):
         return _NULL
 

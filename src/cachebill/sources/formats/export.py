@@ -13,7 +13,7 @@ from cachebill.core.money import Stated
 from cachebill.core.usage import TOKEN_KINDS, Pass, Tokens, Usage
 from cachebill.sources.format import Format
 from cachebill.sources.values import read_time
-from cachebill.wire.answer import MAX_COUNT
+from cachebill.wire.answer import MAX_AMOUNT, MAX_COUNT
 
 _VERSION = 1
 _Units = dict[str, Annotated[int, Meta(ge=0, le=MAX_COUNT)]]
@@ -53,7 +53,7 @@ class _Line(Struct):
     tier: str = ""
     region: str = ""
     passes: list[_Pass] = []
-    extras: _Units | None = None
+    extras: dict[str, Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]] | None = None
     stated_amount: Decimal | None = None
     stated_currency: str = "USD"
     status: int = 200
@@ -86,7 +86,7 @@ def _call(line: _Line) -> Call:
     usage = Usage(_tokens(line.tokens), line.tier, line.region, line.lower_bound, extras=line.extras)
     usage.passes = tuple(Pass(each.kind, _tokens(each.tokens), each.model) for each in line.passes)
     if (amount := line.stated_amount) is not None:
-        if not (amount.is_finite() and 0 <= amount <= MAX_COUNT):
+        if not (amount.is_finite() and 0 <= amount <= MAX_AMOUNT):
             raise InputError("stated_amount is negative or absurd")
         usage.stated = Stated(amount, line.stated_currency)
     known = {name: value for name in _COPIED if (value := getattr(line, name)) is not None}

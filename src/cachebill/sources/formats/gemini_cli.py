@@ -10,7 +10,7 @@ from msgspec import Raw, Struct, field, json
 from cachebill.core.call import Call
 from cachebill.sources.format import Format, Sample
 from cachebill.sources.log import Log
-from cachebill.sources.values import decode, read_time, start_of_call
+from cachebill.sources.values import read_time, start_of_call
 
 _USAGE_NAMES = {
     "input": "promptTokenCount",
@@ -53,7 +53,7 @@ class _Chat:
             self._header = record
         self._take(record)
         listed = ((self._log.line, text) for text in (record.update or record).messages)
-        list(self._log.each(listed, lambda text: self._take(decode(_MESSAGE.decode, bytes(text)))))
+        list(self._log.each(listed, lambda text: self._take(_MESSAGE.decode(text))))
 
     def _take(self, message: _Record) -> None:
         if message.type == "user":

@@ -10,7 +10,7 @@ from cachebill.core.call import Exchange
 from cachebill.sources.format import Format
 from cachebill.sources.http import recorded_exchange, without_secrets
 from cachebill.sources.log import Log
-from cachebill.sources.values import decode, read_time
+from cachebill.sources.values import read_time
 
 
 class _Header(Struct):
@@ -60,7 +60,7 @@ _ENTRY = json.Decoder(_Entry)
 
 
 def _exchange(text: Raw) -> Exchange | None:
-    entry = decode(_ENTRY.decode, bytes(text))
+    entry = _ENTRY.decode(text)
     request, response = entry.request, entry.response
     if not _asks_a_model(request):
         return None
@@ -74,7 +74,7 @@ def _exchange(text: Raw) -> Exchange | None:
         response_headers={header.name: header.value for header in response.headers},
     )
     exchange.interrupted = response.status <= 0
-    exchange.first_byte_ms = entry.timings.wait if 0 < (entry.timings.wait or 0) < 1e9 else None
+    exchange.first_byte_ms = entry.timings.wait if (entry.timings.wait or 0) > 0 else None
     return exchange
 
 

@@ -16,6 +16,15 @@ _MODEL_IN_URL = {
     "inferenceConfig": ("bedrock", "/converse"),
     "anthropic_version": ("anthropic", "/messages"),
 }
+_PARAMETERS = (
+    "system",
+    "tools",
+    "toolConfig",
+    "max_tokens",
+    "max_completion_tokens",
+    "temperature",
+    "stream",
+)
 
 
 def _recognises(sample: Sample) -> bool:
@@ -27,8 +36,13 @@ def _recognises(sample: Sample) -> bool:
         return sample.has("model")
     return sample.has("messages") and (
         sample.has_any("model", "modelId", "anthropic_version", "inferenceConfig")
-        or sample.get("messages", 0, "role") is not None
+        or (sample.get("messages", 0, "role") is not None and _looks_sendable(sample))
     )
+
+
+def _looks_sendable(sample: Sample) -> bool:
+    """Agents and data sets keep conversations under `messages` too, among keys of their own."""
+    return sample.has_any(*_PARAMETERS) or len(sample.record) == 1
 
 
 def _read(log: Log) -> Iterator[Exchange]:

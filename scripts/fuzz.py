@@ -1,0 +1,223 @@
+"""Fuzz one of cachebill's readers: `python scripts/fuzz.py logs --seconds 60`. It needs the extra `fuzz`.
+
+Seeds are cut from the recorded corpus. Each distinct fault is printed once and its input saved;
+the run goes on, and exits with 1. `python scripts/fuzz.py logs --again FILE` repeats one input.
+"""
+
+import argparse
+import json
+import lzma
+import os
+import random
+import re
+import sys
+import tempfile
+import time
+import traceback
+from contextlib import suppress
+from importlib import import_module
+from itertools import islice
+from pathlib import Path
+
+import atheris
+from click.testing import CliRunner
+
+with atheris.instrument_imports(include=["cachebill"]):
+    import cachebill
+    from cachebill.app.audit import EXAMPLE
+    from cachebill.app.editor import Editor, Switches
+    from cachebill.billing.price import price
+    from cachebill.cli import main
+    from cachebill.core.errors import InputError
+    from cachebill.core.prompt import PromptTree
+    from cachebill.sources.files import Unpacker, find_files
+    from cachebill.sources.format import all_formats
+    from cachebill.sources.problems import Problems
+    from cachebill.sources.read import read_exchanges
+    from cachebill.wire.exchange import read_call
+
+    all_formats()
+    for module in ("app.price_update", "app.reconcile"):
+        import_module(f"cachebill.{module}")
+
+ROOT = Path(__file__).resolve().parents[1]
+CORPUS = ROOT.parent / "shared" / "corpus"
+INPUT = "input"
+LONGEST = 60_000
+NUMBERS = [0, 1, -1, 0.5, 2**31, 10**15, 2**63, 10**30, 1e308, 1e-308, 9_999_999_999, 253402300799]
+TIMES = [f"{day}T00:00:00Z" for day in ("0001-01-01", "1970-01-01", "2286-01-01", "9999-12-31")]
+TEXTS = ["", " ", "NaN", "1e999999", "\0", "\ud800", "é\U0001f600", "(", "=1+1", "x" * 3000, *TIMES]
+DEEP = json.loads("[" * 300 + "]" * 300)
+ODD = [*NUMBERS, *TEXTS, None, True, float("nan"), [], {}, [[]], [None], [{}], {"type": {}}, DEEP]
+WORD = re.compile(rb'"[^"\n]{0,60}"|[\w.:+-]+')
+
+
+def run(*commands):
+    for command in commands:
+        CliRunner().invoke(main, command.split(), catch_exceptions=False)
+
+
+def logs():
+    run(f"calls {INPUT} --json")
+
+
+def commands():
+    os.environ["CACHEBILL_LEDGER"] = "ledger"
+    for file in Path().glob("ledger*"):
+        file.unlink()
+    run(f"import {INPUT}", "audit --json", "report --by week,model", "export --format focus", "calls")
+    run(f"audit {INPUT} --all --html page --excerpts --currency EUR --timezone Pacific/Kiritimati")
+    run(f"check {INPUT} --baseline {INPUT}", f"replay {INPUT} --policy autopilot --stable-tools --emit out")
+    run(f"replay {INPUT}", f"export {INPUT} --statement model", f"reconcile {INPUT}")
+    run(f"export {INPUT} --format jsonl -o out", "calls out --csv")
+
+
+def editor():
+    switches = Switches(optimize=True, stable_tools=True, keep_warm=True, pin="a", effort="low")
+    editing = Editor(PromptTree(), switches)
+    for exchange in read_exchanges([INPUT], Problems()):
+        with suppress(InputError):
+            cachebill.cost(exchange.response or exchange.stream or b"", exchange.request, exchange.url)
+        with suppress(InputError):
+            if exchange.request and (edit := editing.edit(exchange)) and (call := read_call(exchange)):
+                price(call)
+                editing.settle(edit, call)
+                editing.due_pings((exchange.started or time.time()) + 280)
+
+
+def prices():
+    for file in Path().glob(".local/share/cachebill/*"):
+        file.unlink()
+    run(f"prices update {INPUT}", "prices gpt-5", "calls log --currency EUR")
+
+
+def invoices():
+    run(f"reconcile log --against {INPUT}", f"reconcile {INPUT} --json")
+
+
+def settings():
+    Path(INPUT).replace("cachebill.toml")
+    for module in [module for name, module in sys.modules.items() if name.startswith("cachebill.")]:
+        for name, value in vars(module).items():
+            if name.startswith("load_") and hasattr(value, "cache_clear"):
+                value.cache_clear()
+    run("audit log --currency EUR", "replay log --effort low --pin a", "prices claude-sonnet-5")
+
+
+TARGETS = {
+    logs: ["logs", "raw/cassettes", "raw/har", "exchanges"],
+    commands: ["exchanges/sequences.jsonl.gz", "evanto/exchanges.jsonl.gz", "logs/codex"],
+    editor: ["exchanges"],
+    prices: ["raw/prices", "raw/fx", "evanto/prices"],
+    invoices: ["logs/anthropic-console", "logs/openrouter"],
+    settings: [],
+}
+
+
+def seeds(target):
+    """Each file in a shortened form; for the settings, the shipped rules and the examples of the docs."""
+    if target is settings:
+        for table in (ROOT / "src/cachebill/catalog/data").glob("*_rules.toml"):
+            yield from re.findall(rb"^\[\[.*?\n\n", table.read_bytes(), re.DOTALL | re.MULTILINE)
+        for page in (ROOT / "docs").glob("*.md"):
+            yield from re.findall(rb"```toml\n(.*?)```", page.read_bytes(), re.DOTALL)
+    for path in find_files([CORPUS / place for place in TARGETS[target]], Problems()):
+        for _, _, stream in islice(Unpacker(path, Problems(), lambda size: None), 6):
+            content = stream.read()
+            try:
+                yield json.dumps(shortened(json.loads(content))).encode()
+            except ValueError:
+                lines = content.splitlines(keepends=True)
+                if b'"url"' in lines[0]:
+                    starts = random.sample(range(len(lines)), min(len(lines), 60))
+                    yield from (b"".join(lines[start : start + 3]) for start in starts)
+                else:
+                    yield b"".join(line for line in lines[:100] if len(line) < 3000)
+
+
+def shortened(value):
+    if isinstance(value, dict):
+        return {key: shortened(inner) for key, inner in islice(value.items(), 40)}
+    if isinstance(value, list):
+        return [shortened(inner) for inner in value[:12]]
+    return value[:300] if isinstance(value, str) else value
+
+
+def mutate(data, longest, seed):
+    """Mostly one value of one JSON record; else one word; else raw bytes."""
+    random.seed(seed)
+    lines = data.split(b"\n")
+    number = random.randrange(len(lines))
+    with suppress(ValueError, RecursionError):
+        if random.random() < 0.7:
+            lines[number] = json.dumps(changed(json.loads(lines[number]))).encode()
+            return b"\n".join(lines)[:longest]
+    if random.random() < 0.8 and (words := list(WORD.finditer(data))):
+        word = random.choice(words)
+        new = random.choice([json.dumps(random.choice(ODD)).encode(), random.choice(words)[0], b'"\xff"'])
+        return (data[: word.start()] + new + data[word.end() :])[:longest]
+    return atheris.Mutate(data, longest)
+
+
+def changed(value):
+    if isinstance(value, dict | list) and value and random.random() < 0.93:
+        keys = list(value) if isinstance(value, dict) else range(len(value))
+        key = random.choice(keys)
+        if random.random() < 0.05:
+            del value[key]
+        else:
+            value[key] = changed(value[key])
+        return value
+    if isinstance(value, str) and (words := list(WORD.finditer(text := value.encode(errors="replace")))[1:]):
+        word, new = random.choice(words), json.dumps(random.choice(ODD)).encode()
+        return random.choice([(text[: word.start()] + new + text[word.end() :]).decode(), *TEXTS[5:7]])
+    return random.choice(NUMBERS if isinstance(value, int) and random.random() < 0.6 else ODD)
+
+
+def refuse_network(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        raise OSError("the fuzzer stays offline")
+
+
+def fuzz(target, seconds):
+    faults, end = set(), time.monotonic() + seconds
+
+    def attempt(data):
+        Path(INPUT).write_bytes(data)
+        try:
+            target()
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            if (fault := (type(error), frames[-1].filename, frames[-1].lineno)) not in faults:
+                faults.add(fault)
+                (saved := Path(f"fault-{len(faults)}").absolute()).write_bytes(data)
+                print(f"{saved}: {error!r:.200}", *traceback.format_list(frames[-4:]), sep="\n", flush=True)
+        if time.monotonic() > end:
+            os._exit(bool(faults))
+
+    Path("seeds").mkdir()
+    for number, seed in enumerate(seeds(target)):
+        Path(f"seeds/{number}").write_bytes(seed[:LONGEST])
+    options = [f"-max_len={LONGEST}", "-timeout=30", "-len_control=0"]
+    atheris.Setup([sys.argv[0], "seeds", *options], attempt, custom_mutator=mutate)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    names = {target.__name__: target for target in TARGETS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target", choices=names)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--again", type=lambda path: Path(path).read_bytes(), metavar="FILE")
+    arguments = parser.parse_args()
+    os.chdir(tempfile.mkdtemp(prefix="fuzz-"))
+    os.environ.clear()
+    os.environ["HOME"] = str(Path.cwd())
+    sys.addaudithook(refuse_network)
+    with lzma.open(EXAMPLE) as example:
+        Path("log").write_bytes(b"".join(islice(example, 6)))
+    if arguments.again is None:
+        fuzz(names[arguments.target], arguments.seconds)
+    else:
+        Path(INPUT).write_bytes(arguments.again)
+        names[arguments.target]()
