@@ -23,6 +23,11 @@ QUESTIONS = [
     (ALL, [ODD_TAG]),
     (ALL, ["customer", "model"]),
     (ALL, ["upstream", "cause"]),
+    (Selection(where=(("model", "small"),), zone=ZoneInfo("Europe/Berlin")), ["month", "customer"]),
+    (Selection(where=(("customer", ""), ("customer", "c3"))), ["model"]),
+    (Selection(where=(("customer", "c1"),)), ["upstream"]),
+    (Selection(where=(("customer", "c"),)), ["upstream"]),
+    (Selection(where=(("app", "shop"),)), ["cause"]),
     (ALL, ["no such tag"]),
     (Selection(zone=ZoneInfo("Europe/Berlin")), ["day", "model", "app"]),
     (Selection(zone=ZoneInfo("Asia/Kathmandu")), ["day", "customer"]),
@@ -67,7 +72,7 @@ def test_totals_equal_those_in_memory_field_for_field(ledger):
 
 
 def test_calls_come_back_whole_and_in_time_order(ledger, monkeypatch):
-    monkeypatch.setattr("cachebill.ledger.sqlite_store.PAGE", 7)
+    monkeypatch.setattr("cachebill.ledger.sqlite.store.PAGE", 7)
     monkeypatch.setattr("cachebill.ledger.clickhouse.store._ROWS_PER_READ", 7)
     calls = [call for call in varied_calls(30, days=0.1) if call.started]
     calls += [priced_call(f"same moment {number}", START + 5) for number in range(20)]

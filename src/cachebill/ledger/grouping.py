@@ -8,7 +8,7 @@ from cachebill.core.query import PERIODS, RATE_DAY, Group, Selection, Total
 from cachebill.core.tally import value_reader
 from cachebill.ledger.entry import UNTIMED_SHIFT, is_untimed, moments_of
 from cachebill.ledger.measures import Measures, add_up, negated, to_total
-from cachebill.ledger.rollups import MAIN, cover, cube_for
+from cachebill.ledger.rollups import MAIN, Cube, cover, cube_for
 from cachebill.ledger.store import Filters, Periods, Store, Sums
 
 _TIME_KEYS = {*PERIODS, RATE_DAY}
@@ -46,15 +46,24 @@ class Question:
             held = [*store.sums(cube, rolled, self._keys, self.filters)]
             rows += held
             if cube.sparse and "" in self.filters.get(cube.keys[0], [""]):
-                with_value = store.sums(cube, rolled, (), {}) if self.filters else held
-                rows += self._without_value(store.sums(MAIN, rolled, (), {}), with_value)
+                rows += self._without_value(store, cube, rolled, held)
         return self._grouped(rows)
 
-    def _without_value(self, everything: Sums, with_value: Sums) -> Sums:
+    def _without_value(self, store: Store, cube: Cube, periods: Periods, held: Sums) -> Sums:
         """What a sparse cube leaves out: all calls, less those that it holds."""
-        blank = [""] * len(self._keys)
-        yield from ((period, blank, measures) for period, _, measures in everything)
-        yield from ((period, blank, negated(measures)) for period, _, measures in with_value)
+        sparse_key = cube.keys[0]
+        keys = [key for key in self._keys if key != sparse_key]
+        filters = {key: values for key, values in self.filters.items() if key != sparse_key}
+
+        def blanked(names: Sequence[str], values: Sequence[str]) -> list[str]:
+            return ["" if key == sparse_key else values[names.index(key)] for key in self._keys]
+
+        if sparse_key in self.filters:
+            held = store.sums(cube, periods, self._keys, filters)
+        for period, values, measures in store.sums(MAIN, periods, keys, filters):
+            yield period, blanked(keys, values), measures
+        for period, values, measures in held:
+            yield period, blanked(self._keys, values), negated(measures)
 
     def _grouped(self, rows: Sums) -> dict[Group, Total]:
         positions = [[*self._period_readers, *self._keys].index(key) for key in self._by]

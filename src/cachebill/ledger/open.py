@@ -6,7 +6,7 @@ from pathlib import Path
 from cachebill.core.errors import LedgerError
 from cachebill.ledger.ledger import Ledger
 from cachebill.ledger.private_files import data_folder, key_in
-from cachebill.ledger.sqlite_store import SqliteStore
+from cachebill.ledger.sqlite.store import SqliteStore
 
 
 def ledger_location(location: str | os.PathLike[str] | None = None) -> str:

@@ -18,27 +18,32 @@ class Cube(NamedTuple):
     name: str
     keys: tuple[str, ...]
     grains: tuple[int, ...] = (16 * DAY, DAY, HOUR)
-    sparse: bool = False  # leaves out the calls that have no value
+    sparse: bool = False  # leaves out the calls that have no value for the first key
 
 
 # Charts and alerts cut this one by local day, so it has every grain.
 MAIN = Cube("main", ("provider", "model", "requested_model", "app"), GRAINS)
-DETAIL = Cube("detail", ("provider", "model", "upstream", "cause", "effort", "source"))
+DETAIL = Cube("detail", ("provider", "model", "upstream", "cause", "effort", "source", "app"))
 FIELD_CUBES = (MAIN, DETAIL, *(Cube(key, (key,), sparse=True) for key in ("session", "thread", "project")))
 TAG_PREFIX = "tag:"
 
 
-def tag_cube(key: str) -> Cube:
-    return Cube(TAG_PREFIX + key, (key,), sparse=True)
+def tag_cubes(key: str) -> tuple[Cube, Cube]:
+    """By model, a tag with many values would have about as many hourly sums as there are calls."""
+    alone = Cube(TAG_PREFIX + key, (key,), sparse=True)
+    return alone, Cube(f"model,{alone.name}", (key, "model"), (16 * DAY, DAY), sparse=True)
+
+
+def cubes_with(keys: Iterable[str]) -> Iterator[Cube]:
+    """The cubes of the fields, and those of the tags among the keys."""
+    yield from FIELD_CUBES
+    for key in set(keys).difference(FIELDS):
+        yield from tag_cubes(key)
 
 
 def cube_for(keys: Collection[str]) -> Cube | None:
     """None where only the calls themselves can answer."""
-    for cube in FIELD_CUBES:
-        if set(keys) <= set(cube.keys):
-            return cube
-    only, *others = keys
-    return None if others or only in FIELDS else tag_cube(only)
+    return next((cube for cube in cubes_with(keys) if set(keys) <= set(cube.keys)), None)
 
 
 class Span(NamedTuple):

@@ -14,7 +14,7 @@ from cachebill.ledger.clickhouse.client import Client, Outage, parse_address
 from cachebill.ledger.clickhouse.store import ClickHouseStore
 from cachebill.ledger.ledger import Added, Ledger
 from cachebill.ledger.private_files import KEY_BYTES, data_folder, key_in, write_draft
-from cachebill.ledger.sqlite_store import SqliteStore
+from cachebill.ledger.sqlite.store import SqliteStore
 
 _KEY_VARIABLE = "CACHEBILL_LEDGER_KEY"
 _RETRY_SECONDS = 1

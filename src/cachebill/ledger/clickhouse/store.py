@@ -86,7 +86,7 @@ class ClickHouseStore:
                 yield page
 
     def grains(self, cube: Cube) -> Collection[int]:
-        return (HOUR,)
+        return {HOUR}.intersection(cube.grains)
 
     def buckets(self, since: float, until: float) -> list[Span]:
         return rolled_up_hours(self._client, since, until)

@@ -21,7 +21,8 @@ _SCHEMA = (
     f"""CREATE TABLE calls (
         moment REAL, serial INTEGER, record INTEGER, response INTEGER, tip INTEGER,
         {", ".join(f"{name} TEXT" for name in FIELDS)}, tags TEXT, {_MEASURE_COLUMNS}, entry TEXT)""",
-    "CREATE INDEX calls_by_time ON calls (moment, serial)",
+    # With the tags in the index, a filter on them reads only the rows that it keeps.
+    "CREATE INDEX calls_by_time ON calls (moment, serial, tags)",
     "CREATE UNIQUE INDEX calls_by_record ON calls (record)",
     "CREATE INDEX calls_by_response ON calls (response) WHERE response IS NOT NULL",
     f"""CREATE TABLE rollups (cube TEXT, grain INTEGER, start INTEGER, cell TEXT, {_MEASURE_COLUMNS},

@@ -16,8 +16,8 @@ from cachebill.core.tally import value_reader
 from cachebill.ledger.entry import Entry, decode_entry, response_hash
 from cachebill.ledger.measures import MEASURES, Measures, add_up, measures_of, negated
 from cachebill.ledger.prompts import fetch_nodes
-from cachebill.ledger.rollups import FIELD_CUBES, GRAINS, MAIN, TAG_PREFIX, Cube, Span, tag_cube
-from cachebill.ledger.sqlite_file import SqliteFile
+from cachebill.ledger.rollups import GRAINS, MAIN, TAG_PREFIX, Cube, Span, cubes_with
+from cachebill.ledger.sqlite.file import SqliteFile
 from cachebill.ledger.store import PAGE, Filters, Periods, Sums
 
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
@@ -162,13 +162,20 @@ def _tag_name(key: str) -> str:
 
 def _column(cube: Cube | None, key: str) -> str:
     if cube:
-        return "cell" if cube.sparse else f"json_extract(cell, '$[{cube.keys.index(key)}]')"
+        return "cell" if len(cube.keys) == 1 else f"json_extract(cell, '$[{cube.keys.index(key)}]')"
     return key if key in FIELDS else f"""ifnull(json_extract(tags, '$."{_tag_name(key)}"'), '')"""
 
 
 def _filter(cube: Cube | None, filters: Filters) -> tuple[str, list[str]]:
-    condition = " ".join(f"AND {_column(cube, key)} {_IN_LIST}" for key in filters)
-    return condition, list(map(_json, filters.values()))
+    conditions = [_condition(cube, key, values) for key, values in filters.items()]
+    return " ".join(f"AND {sql}" for sql, _ in conditions), [parameter for _, parameter in conditions]
+
+
+def _condition(cube: Cube | None, key: str, values: list[str]) -> tuple[str, str]:
+    if cube or key in FIELDS or len(values) > 1 or not values[0]:
+        return f"{_column(cube, key)} {_IN_LIST}", _json(values)
+    # Far quicker than parsing each call's tags, and exact, since quotes within them are escaped.
+    return "instr(tags, ?)", f'"{_tag_name(key)}":{_json(values[0])}'
 
 
 def _row(entry: Entry, measures: Measures) -> tuple[object, ...]:
@@ -187,14 +194,13 @@ def _row(entry: Entry, measures: Measures) -> tuple[object, ...]:
 
 def _roll_up(changes: list[tuple[Entry, Measures]]) -> Iterator[tuple[object, ...]]:
     """What to add to each rollup row. Each grain is summed from the next finer one."""
-    tag_keys = {key for entry, _ in changes for key in entry.tags}.difference(FIELDS)
-    for cube in (*FIELD_CUBES, *map(tag_cube, tag_keys)):
+    for cube in cubes_with(key for entry, _ in changes for key in entry.tags):
         readers = [value_reader(key, UTC) for key in cube.keys]
         rows = []
         for entry, measures in changes:
             values = [read(entry.call) or "" for read in readers]
-            if cell := values[0] if cube.sparse else _json(values):
-                rows.append((entry.moment, cell, measures))
+            if values[0] or not cube.sparse:
+                rows.append((entry.moment, values[0] if len(values) == 1 else _json(values), measures))
         for grain in reversed(cube.grains):
             buckets: dict[tuple[int, str], list[Measures]] = defaultdict(list)
             for moment, cell, measures in rows:
