@@ -8,7 +8,7 @@ import sys
 from decimal import Decimal
 
 import pytest
-from support.logs import MODEL, answer, as_lines, exchange, write
+from support.logs import MODEL, answer, as_lines, assistant_line, exchange, write
 
 import cachebill
 from cachebill.core.errors import InputError
@@ -139,6 +139,27 @@ def test_a_provider_name_that_matches_nothing_is_pointed_out(cli, home, configur
     for name in ("openai", "inhouse"):
         configure(settings.format(name))
         assert not cli("report", "log").stderr
+
+
+@pytest.mark.parametrize("number", ["nan", "1e-99999999", "1" + "0" * 400], ids=range(3))
+def test_an_absurd_number_in_the_settings_is_named(cli, home, configure, number):
+    configure(f"[[discounts]]\npercent = {number}")
+    result = cli("audit", write(home / "log", exchange()))
+    assert (result.exit_code, "percent is" in result.stderr) == (2, True)
+
+
+def test_a_ledger_with_threads_lists_only_its_tags(cli, home):
+    cli(
+        "import",
+        write(home / "agent", assistant_line(answer())),
+        write(home / "log", exchange(tags={"a": "b"})),
+    )
+    assert cli("calls", "--csv").stdout.splitlines()[0].endswith("source,tag:a")
+
+
+def test_a_free_model_can_be_replayed(cli, home, configure):
+    configure('[[prices]]\nmodel = "*"\ninput = 0\noutput = 0')
+    assert cli("replay", write(home / "log", exchange(request=REQUEST))).exit_code == 0
 
 
 def test_a_stated_cost_that_differs_is_explained(cli, home):

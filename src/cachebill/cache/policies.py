@@ -62,7 +62,7 @@ class Piloted(Policy):
 
     def serve(self, request: Request) -> Tokens:
         call = request.call
-        if not is_steerable(request) or not call.prompt or not call.rates:
+        if not is_steerable(request) or not call.prompt or not (call.rates and call.rates.input):
             return super().serve(request)
         prompt = Prompt(request.path[-1], request.plan, call.prompt.dialect, request.settings)
         unanswered = Call(

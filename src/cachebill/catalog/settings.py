@@ -1,5 +1,6 @@
 """Find and read `cachebill.toml`. Each feature declares the type of its own section."""
 
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from cachebill.core.errors import SettingsError
 T = TypeVar("T")
 
 FILE_NAME = "cachebill.toml"
+_MOST_DIGITS = 18
 SECTIONS = (
     "alerts",
     "budgets",
@@ -55,9 +57,24 @@ def load_settings() -> Settings:
 
 def _read(path: Path) -> dict[str, Any]:
     import tomllib
-    from decimal import Decimal
 
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"), parse_float=Decimal)
+        tables = tomllib.loads(path.read_text("utf-8-sig"), parse_float=Decimal)
+        _check_numbers(tables, "")
+        return tables
     except (OSError, ValueError, ArithmeticError, RecursionError) as error:
         raise SettingsError(f"{path}: {error}") from None
+
+
+def _check_numbers(value: object, key: str) -> None:
+    """No setting has a use for NaN, or for a number so large or small that arithmetic fails or hangs."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            _check_numbers(inner, f"{key}.{name}".lstrip("."))
+    elif isinstance(value, list):
+        for inner in value:
+            _check_numbers(inner, key)
+    elif isinstance(value, int | Decimal):
+        number = Decimal(value)
+        if not number.is_finite() or abs(number.adjusted()) >= _MOST_DIGITS:
+            raise ValueError(f"{key} is {number:.3g}, which is absurd")

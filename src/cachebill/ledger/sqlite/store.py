@@ -101,8 +101,9 @@ class SqliteStore:
         keys: list[str] = []
         # One seek for each key; DISTINCT would read every rollup.
         sql = "SELECT cube FROM rollups WHERE cube > ? ORDER BY cube LIMIT 1"
-        while rows := self._query(sql, TAG_PREFIX + (keys[-1] if keys else "")):
-            keys.append(rows[0][0].removeprefix(TAG_PREFIX))
+        cube = TAG_PREFIX
+        while (rows := self._query(sql, cube)) and (cube := rows[0][0]).startswith(TAG_PREFIX):
+            keys.append(cube.removeprefix(TAG_PREFIX))
         return keys
 
     def known_parts(self, ids: Collection[int], moments: Collection[float]) -> Collection[int]:
