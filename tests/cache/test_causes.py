@@ -1,6 +1,8 @@
 """Each cause is planted in healthy traffic. The reference cache bills it with and without the fault."""
 
+import json
 import random
+from functools import partial
 
 import pytest
 from support.reference_cache import (
@@ -78,6 +80,41 @@ def edited_system(host):
     ), good
 
 
+def replaced_system(host):
+    good = conversation(host)
+    return each(good, system=lambda n, ask: (words(6000, "new rules") if n > 4 else RULES,)), good
+
+
+def passages_before_the_rules(host):
+    asks = questions(host)
+    bad = each(asks, system=lambda n, ask: (f"{words(600, n)} {RULES}",))
+    return bad, each(asks, turns=lambda n, ask: (f"{words(600, n)} {ask.turns[0]}",))
+
+
+def edited_tool(host):
+    good = conversation(host, tools=TOOLS)
+    edited = (TOOLS[0] | {"description": words(400, "new")}, *TOOLS[1:])
+    return each(good, tools=lambda n, ask: edited if n > 3 else TOOLS), good
+
+
+def reordered_keys_in_text(host):
+    def profile(seed):
+        members = random.Random(seed).sample([(key, words(200, key)) for key in "vwxyz"], 5)
+        return (f"Customer: {json.dumps(dict(members))} {RULES}",)
+
+    return each(questions(host), system=lambda n, ask: profile(n)), questions(host, system=profile(0))
+
+
+def counter_in_the_middle(host):
+    good = questions(host)
+    return each(good, system=lambda n, ask: (f"{RULES[:30000]} {n} {RULES[30000:]}",)), good
+
+
+def unmarked_conversations(host):
+    good = interleaved(*(conversation(host, 4, name=n, start=5 * n) for n in range(3)))
+    return each(good, marks=lambda n, ask: {}), good
+
+
 def edited_history(host):
     good = conversation(host, size=1200)
     return each(
@@ -153,6 +190,12 @@ PLANTED = [
     ("key_order", reordered_keys, ALL),
     ("tools_changed", changing_tools, ALL),
     ("system_changed", edited_system, ALL),
+    ("system_changed", replaced_system, ALL),
+    ("system_changed", passages_before_the_rules, MARKED),
+    ("tools_changed", edited_tool, ALL),
+    ("key_order", reordered_keys_in_text, ALL),
+    ("volatile_value", counter_in_the_middle, (ANTHROPIC, OPENAI_OLD)),
+    ("no_marker", unmarked_conversations, CLAUDE),
     ("history_edited", edited_history, ALL),
     ("expired", pauses, MARKED),
     ("effort_changed", switched_effort, ALL),
@@ -172,7 +215,13 @@ PLANTED = [
 
 @pytest.fixture
 def findings(tmp_path):
-    return lambda host, asks: cachebill.audit(write_log(tmp_path / "log.jsonl", host, asks)).findings
+    def audit(host, asks, without=None):
+        path = write_log(tmp_path / "log.jsonl", host, asks)
+        if without:
+            path.write_text(path.read_text().replace(f'"{without}"', '"ignored"'))
+        return cachebill.audit(path).findings
+
+    return audit
 
 
 @pytest.mark.parametrize(
@@ -189,6 +238,72 @@ def test_a_planted_cause_is_named_with_the_saving_of_its_fix(findings, cause, pl
     assert finding.cause == cause
     assert float(finding.saving_usd) == pytest.approx(float(bill(host, bad) - bill(host, good)), rel=0.05)
     assert finding.lost_usd > 0
+
+
+@pytest.mark.parametrize(
+    ("plant", "host"),
+    [
+        (replaced_system, ANTHROPIC),
+        (passages_before_the_rules, ANTHROPIC),
+        (edited_tool, ANTHROPIC),
+        (reordered_keys_in_text, ANTHROPIC),
+        (counter_in_the_middle, OPENAI_OLD),
+    ],
+)
+def test_the_ledger_gives_the_same_finding_without_the_text(cli, tmp_path, plant, host):
+    path = write_log(tmp_path / "log.jsonl", host, plant(host)[0])
+    cli("import", path)
+    (read,), (stored,) = (json.loads(cli("audit", *at, "--json").stdout)["findings"] for at in ([path], []))
+    assert (stored["cause"], stored["excerpt"]) == (read["cause"], None)
+    assert float(stored["saving_usd"]) == pytest.approx(float(read["saving_usd"]), rel=0.001)
+
+
+def test_changed_tools_are_shown_by_name(findings):
+    def shown(tools):
+        asks = each(
+            conversation(ROUTER), tools=lambda n, ask: tools if n > 3 else TOOLS, marks=lambda *_: {-1: 300}
+        )
+        (finding,) = findings(ROUTER, asks)
+        return finding.cause, finding.excerpt.before, finding.excerpt.after
+
+    assert shown((TOOLS[1], TOOLS[0], *TOOLS[2:])) == ("tool_order", "find, refund", "refund, find")
+    assert shown((*TOOLS[:4], TOOLS[4] | {"name": "shut"})) == ("tools_changed", "close", "shut")
+
+
+def test_many_places_of_one_cause_share_a_finding(findings):
+    def application(number):
+        asks = questions(ANTHROPIC, 2)
+        lead = [words(300, (number, block)) for block in range(number)]
+        return each(asks, system=lambda n, ask: (*lead, f"09:0{n} {words(1500, number)}"))
+
+    found = findings(ANTHROPIC, interleaved(*map(application, range(12))))
+    assert sorted(finding.calls for finding in found) == [1] * 8 + [4]
+
+
+def test_a_slow_burst_without_timing_is_replayed_as_one(findings):
+    bad = [ask.but(first_byte_ms=9000) for ask in questions(ANTHROPIC, 5, gap=1.5)]
+    good = each(bad, at=lambda n, ask: 10 * n)
+    saving = bill(ANTHROPIC, bad) - bill(ANTHROPIC, good)
+    (finding,) = findings(ANTHROPIC, bad, without="first_byte_ms")
+    assert float(finding.saving_usd) == pytest.approx(float(saving), rel=0.05)
+
+
+def test_handbooks_from_one_template_are_healthy(findings):
+    asks = questions(ANTHROPIC, marks={0: 300, 1: 300})
+    assert (
+        findings(ANTHROPIC, each(asks, system=lambda n, ask: (RULES, f"Rule of shop {n // 2}. " * 500))) == []
+    )
+
+
+def test_a_read_of_dense_text_is_no_partial_miss(findings):
+    asks = questions(ANTHROPIC, marks={0: 300, 1: 300})
+    sparse = RULES.replace(" ", "xxxxxxxxxx ")
+    assert findings(ANTHROPIC, each(asks, system=lambda n, ask: (sparse, words(6000, n // 2)))) == []
+
+
+def test_shared_tools_that_take_no_marker_are_healthy(findings):
+    asks = questions(OPENAI, tools=TOOLS)
+    assert findings(OPENAI, each(asks, system=lambda n, ask: (words(3000, n % 2),))) == []
 
 
 def test_a_volatile_value_is_shown_with_its_place_and_kind(findings):
@@ -223,8 +338,9 @@ def test_a_marker_below_the_minimum_is_reported_at_no_loss(findings):
     assert (finding.cause, finding.calls, finding.lost_usd) == ("below_minimum", 8, 0)
 
 
-def test_a_lifetime_that_would_not_pay_says_so(findings):
-    (finding,) = findings(ANTHROPIC, questions(ANTHROPIC, gap=7200))
+@pytest.mark.parametrize("traffic", [questions, partial(conversation, marks={-1: 300})])
+def test_a_lifetime_that_would_not_pay_says_so(findings, traffic):
+    (finding,) = findings(ANTHROPIC, traffic(ANTHROPIC, gap=7200))
     assert finding.cause == "expired"
     assert finding.saving_usd < 0 < finding.lost_usd
     assert "would not pay" in finding.fix

@@ -127,6 +127,17 @@ def test_real_cassettes_can_be_checked(check, corpus):
     assert report["passed"]
 
 
+def test_assert_cacheable_takes_bodies_that_name_no_model():
+    def converse(ask):
+        system = [{"text": ask.system[0]}, {"cachePoint": {"type": "default"}}]
+        return {"system": system, "messages": [{"role": "user", "content": [{"text": ask.turns[0]}]}]}
+
+    for make, model in [(converse, ANTHROPIC.model), (lambda ask: body(GEMINI, ask), GEMINI.model)]:
+        assert_cacheable(map(make, HEALTHY), model=model, min_hit_rate=0.6)
+        with pytest.raises(AssertionError, match="volatile_value"):
+            assert_cacheable(map(make, DATED), model=model)
+
+
 def test_assert_cacheable_fails_readably():
     assert_cacheable([body(ANTHROPIC, ask) for ask in HEALTHY])
     with pytest.raises(AssertionError, match=r"(?s)volatile_value \(date\) at system\[0\].*«2027-01-08\.»"):

@@ -131,3 +131,15 @@ def test_counters_compare_lifetimes_and_keep_warm(cli, unpacked):
     savings = {row["policy"]: Decimal(row["saving_usd"]) for row in result["policies"]}
     assert savings["keep-warm"] > savings["as-sent"] == 0 > savings["short-lifetime"] > savings["no-cache"]
     assert "autopilot" not in savings
+
+
+def test_autopilot_writes_no_question_for_the_sake_of_instructions_that_take_no_marker():
+    tree, yardstick, policy = PromptTree(), Yardstick(), POLICIES["autopilot"]()
+    rules = tree.block(b"rules", 20_000, Level.SYSTEM, "system", "text", False)
+    for n in range(5):
+        question = tree.block(bytes([n]), 80, Level.MESSAGES, "user", "text", True)
+        tip = tree.node(tree.node(None, rules, "instructions", 0, -1), question, "input", 0, 0)
+        call = Call("", 1.8e9 + 30 * n, "openai", OPENAI.model, Usage(Tokens(5020)))
+        call.prompt = Prompt(tip, MarkerPlan(), "responses")
+        price(call)
+        assert policy.serve(yardstick.request(call)).written == 0

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -46,6 +48,19 @@ def test_values_far_apart_are_short_spans_but_other_text_is_not(forget):
     assert difference(*blocks(f"run 12 {RULES} at 7", f"run 345 {RULES} at 8", forget=forget)).is_short
     assert difference(*blocks(f"{RULES} Ann {RULES}", f"{RULES} Roy Lin {RULES}", forget=forget)).is_short
     assert not difference(*blocks(RULES, words(800, "other"), forget=forget)).is_short
+
+
+@pytest.mark.parametrize("forget", [False, True])
+@pytest.mark.parametrize(
+    "text",
+    [
+        lambda n: f"This is document {n}. " * 500,
+        lambda n: " ".join(str(number) for number in random.Random(n).sample(range(1000, 9999), 2000)),
+        lambda n: " ".join(random.Random(n).choices(["cat", "sat", "mat"], k=2000)),
+    ],
+)
+def test_texts_of_one_pattern_are_different_texts(text, forget):
+    assert not difference(*blocks(text(1), text(2), forget=forget)).is_short
 
 
 @given(st.integers(0, len(RULES)), st.integers(0, 3000))

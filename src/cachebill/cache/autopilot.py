@@ -93,11 +93,13 @@ class _Planner:
         best, best_ends = 0.0, (start, start)
         short_sum = long_sum = 0.0
         switch_gain, switch_at = 0.0, start  # of writing long instead of short up to there
+        counted = request.tokens_at(start)
         for depth, (short, long) in enumerate(self.forecast.outlooks, start + 1):
-            tokens = request.offsets[depth] - request.tokens_at(depth - 1)
-            short_sum += tokens * short
-            long_sum += tokens * long
+            # A block that takes no marker is read only with the next that does, and shares its outlook.
             if self._can_mark(depth):
+                tokens, counted = request.offsets[depth] - counted, request.offsets[depth]
+                short_sum += tokens * short
+                long_sum += tokens * long
                 if may_go_long and long_sum - short_sum > switch_gain:
                     switch_gain, switch_at = long_sum - short_sum, depth
                 if short_sum + switch_gain > best:

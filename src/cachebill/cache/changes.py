@@ -21,15 +21,18 @@ class Change:
     resumes: bool  # it carries on the earlier prompt's conversation
 
 
-def find_change(path: list[Node], earlier: list[Node]) -> Change | None:
-    """None where the prompt merely goes its own way: a new question, conversation or application."""
+def find_change(path: list[Node], earlier: list[Node], known: Difference | None = None) -> Change | None:
+    """None where the prompt merely goes its own way: a new question, conversation or application.
+
+    `known` is how the first differing block differs, as measured while its text was at hand.
+    """
     pairs = zip(path, earlier, strict=False)
     first = next((mine.depth for mine, theirs in pairs if mine.block.digest != theirs.block.digest), None)
     if first is None:
         return None
     after, before = path[first], earlier[first]
     level = min(after.block.level, before.block.level)
-    alignment = _Alignment(path, earlier)
+    alignment = _Alignment(path, earlier, {first: known} if known else {})
     for later in list(Level)[level:]:
         alignment.match(later, first, leading=later is level)
     repeated, replaced = alignment.repeated, alignment.replaced
@@ -48,7 +51,8 @@ def find_change(path: list[Node], earlier: list[Node]) -> Change | None:
 
 
 class _Alignment:
-    def __init__(self, path: list[Node], earlier: list[Node]) -> None:
+    def __init__(self, path: list[Node], earlier: list[Node], known: dict[int, Difference]) -> None:
+        self._known = known
         self.mine = [[node for node in path if node.block.level is level] for level in Level]
         self.theirs = [[node for node in earlier if node.block.level is level] for level in Level]
         self.repeated: dict[int, int] = {}
@@ -88,7 +92,7 @@ class _Alignment:
         if before.block.role != after.block.role:
             return False
         reordered = _is_reordered(before, after)
-        found = difference(before.block, after.block)
+        found = self._known.get(after.depth) or difference(before.block, after.block)
         if reordered:
             found = Difference(found.head, after.block.size, False)
         self.replaced.append((before, after, found))
@@ -99,7 +103,7 @@ class _Alignment:
 
 def _is_reordered(before: Node, after: Node) -> bool:
     old, new = before.block, after.block
-    return old.size == new.size and new.kind != "text" and old.sketch.sorted_keys == new.sketch.sorted_keys
+    return old.size == new.size and old.sketch.sorted_keys == new.sketch.sorted_keys
 
 
 def _tools_cause(alignment: _Alignment, own: Difference | None) -> Cause | None:
@@ -111,7 +115,10 @@ def _tools_cause(alignment: _Alignment, own: Difference | None) -> Cause | None:
         return Cause.KEY_ORDER
     if sorted(mine) == sorted(theirs):
         return Cause.TOOL_ORDER
-    if own and own.is_short and len(mine) == len(theirs):
+    names = [
+        [node.block.sketch.name for node in side[Level.TOOLS]] for side in (alignment.mine, alignment.theirs)
+    ]
+    if own and own.is_short and names[0] == names[1]:
         return Cause.VOLATILE_VALUE
     goes_on = any(node.depth in alignment.repeated for level in alignment.mine[1:] for node in level)
     mostly_kept = 2 * len(set(mine) & set(theirs)) >= max(min(len(mine), len(theirs)), 1)

@@ -1,5 +1,6 @@
 """Group misses into findings, and price each fix by replaying the traffic with it."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,15 +9,17 @@ from cachebill.cache.fixes import Fix, Misses, describe, fixes_for
 from cachebill.cache.model import PromptCache
 from cachebill.cache.repairs import Repair, chained, unchanged
 from cachebill.cache.request import Request, is_modelled, measured
-from cachebill.cache.spans import excerpt
+from cachebill.cache.spans import excerpt, tools_excerpt
 from cachebill.cache.threads import thread_saving
 from cachebill.core.call import Call
-from cachebill.core.miss import Cause, Finding
+from cachebill.core.miss import Cause, Excerpt, Finding, Miss
 from cachebill.core.money import Money
-from cachebill.core.prompt import Level
+from cachebill.core.prompt import Level, Node
 
 # Their place moves with the conversation, so it does not tell one fault from another.
 _MOVING_SECTIONS = ("messages[", "input[", "contents[")
+# Each finding costs a replay, so a cause's other places share one.
+_MOST_PLACES = 8
 # A joint replay mends the content before it places markers on it.
 _MARKER_CAUSES = (Cause.EXPIRED, Cause.BELOW_MINIMUM, Cause.NO_MARKER, Cause.MARKER_MISPLACED, Cause.LOOKBACK)
 
@@ -34,7 +37,7 @@ def review(calls: Iterable[Call]) -> Review:
     paying: list[tuple[Misses, Fix]] = []
     for misses in traffic.groups():
         options = [(traffic.saving([(misses, fix)]), fix) for fix in fixes_for(misses)]
-        saving, fix = max(options, key=lambda option: option[0] or 0)
+        saving, fix = max(options, key=lambda option: max(option[0] or 0, 0))
         findings.append(_finding(misses, fix, saving))
         if saving and saving > 0:
             paying.append((misses, fix))
@@ -47,6 +50,14 @@ def review(calls: Iterable[Call]) -> Review:
     return Review(findings, max([0, *savings]) if savings else None)
 
 
+def _place(miss: Miss) -> str:
+    """What tells two faults with one cause apart. Missing markers are one fault, wherever they belong."""
+    lacks_marker = miss.cause in (Cause.NO_MARKER, Cause.MARKER_MISPLACED) and miss.at.endswith("]")
+    if lacks_marker:
+        return "" if miss.offset is None else "within a block"
+    return "" if miss.at.startswith(_MOVING_SECTIONS) else miss.at
+
+
 def _finding(misses: Misses, fix: Fix, saving: Money | None) -> Finding:
     miss = misses.miss
     losses = [call.miss.lost for call in misses.calls if call.miss and call.miss.lost is not None]
@@ -54,7 +65,9 @@ def _finding(misses: Misses, fix: Fix, saving: Money | None) -> Finding:
     ids = [call.id for call in misses.calls]
     finding = Finding(misses.cause, miss.at or None, ids, sum(losses) if losses else None, text, saving)
     finding.detail, finding.value_kind = describe(misses), miss.value_kind
-    if miss.offset is not None:
+    if misses.cause in (Cause.TOOL_ORDER, Cause.TOOLS_CHANGED):
+        finding.excerpt = _changed_tools(*misses.pairs[-1]) if misses.pairs else None
+    elif miss.offset is not None:
         shown = (
             change
             for change in reversed(misses.changes)
@@ -67,6 +80,12 @@ def _finding(misses: Misses, fix: Fix, saving: Money | None) -> Finding:
         else:
             finding.offset = miss.offset
     return finding
+
+
+def _changed_tools(mine: Node, theirs: Node) -> Excerpt | None:
+    before, after = ([n.block for n in tip.path() if n.block.level is Level.TOOLS] for tip in (theirs, mine))
+    edits = (excerpt(old, new) for old, new in zip(before, after, strict=False) if old.digest != new.digest)
+    return tools_excerpt(before, after) or next(edits, None)
 
 
 class _Traffic:
@@ -82,17 +101,25 @@ class _Traffic:
 
     def groups(self) -> list[Misses]:
         groups: dict[tuple[Cause, str], Misses] = {}
+        places = self._costliest_places()
         continued = self._continued()
         by_id: dict[str, Call] = {}
         for call in self._calls:
             if miss := call.miss:
-                key = (miss.cause, "" if miss.at.startswith(_MOVING_SECTIONS) else miss.at)
+                key = (miss.cause, _place(miss) if _place(miss) in places[miss.cause] else "")
                 group = groups.setdefault(key, Misses(miss.cause, [], {}, self._request, continued))
                 group.calls.append(call)
                 if earlier := by_id.get(miss.earlier_id):
                     group.earlier[id(call)] = earlier
             by_id[call.id] = call
         return list(groups.values())
+
+    def _costliest_places(self) -> dict[Cause, list[str]]:
+        lost: dict[Cause, Counter[str]] = defaultdict(Counter)
+        for call in self._calls:
+            if miss := call.miss:
+                lost[miss.cause][_place(miss)] += miss.tokens
+        return {cause: [at for at, _ in places.most_common(_MOST_PLACES)] for cause, places in lost.items()}
 
     def _continued(self) -> set[int]:
         inner: set[int] = set()

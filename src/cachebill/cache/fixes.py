@@ -1,6 +1,6 @@
 """For each cause: what happened, the change to make, and the repair that replays it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
@@ -9,10 +9,14 @@ from cachebill.cache import repairs
 from cachebill.cache.changes import Change, find_change
 from cachebill.cache.repairs import Repair
 from cachebill.cache.request import Request
+from cachebill.cache.spans import Difference
 from cachebill.catalog.cache_rules import CacheRules, rules_for
 from cachebill.core.call import Call
 from cachebill.core.miss import Cause, Miss
 from cachebill.core.prompt import Level, Lifetime, Node
+
+# More tools than this cannot all go into one request.
+_MOST_TOOLS = 500
 
 
 @dataclass(frozen=True)
@@ -55,8 +59,22 @@ class Misses:
 
     @cached_property
     def changes(self) -> list[Change]:
-        found = (find_change(mine.path(), theirs.path()) for mine, theirs in self.pairs)
+        found = (
+            find_change(call.prompt.tip.path(), earlier.prompt.tip.path(), _measured_difference(call.miss))
+            for call in self.calls
+            if call.prompt and (earlier := self.earlier.get(id(call))) and earlier.prompt
+        )
         return [change for change in found if change]
+
+    def requests(self) -> Iterator[tuple[Request, Request]]:
+        """Each call that missed, and the earlier call."""
+        for call in self.calls:
+            if call.prompt and (earlier := self.earlier.get(id(call))) and earlier.prompt:
+                yield self.request(call), self.request(earlier)
+
+    @property
+    def lack_markers(self) -> bool:
+        return self.rules.marked and not self.request(self.worst).marks
 
     @property
     def involved(self) -> list[Call]:
@@ -66,6 +84,12 @@ class Misses:
     def pause(self) -> str:
         seconds = median([call.miss.pause or 0 for call in self.calls if call.miss])
         return f"{seconds / 3600:.1f} h" if seconds >= 5400 else f"{seconds / 60:.0f} min"
+
+
+def _measured_difference(miss: Miss | None) -> Difference | None:
+    if miss is None or miss.offset is None or miss.stable is None:
+        return None
+    return Difference(miss.offset, miss.stable, bool(miss.value_kind), miss.value_kind)
 
 
 def describe(misses: Misses) -> str:
@@ -98,7 +122,7 @@ def describe(misses: Misses) -> str:
 
 
 def fixes_for(misses: Misses) -> list[Fix]:
-    """The alternatives. The finding names the one that saves most."""
+    """The alternatives. The finding names the one that saves most, or the first if none pays."""
     if misses.cause in _ADVICE:
         return [Fix(_ADVICE[misses.cause])]
     return _FIXES[misses.cause](misses)
@@ -132,7 +156,7 @@ def _steady(misses: Misses) -> list[Fix]:
     def steady() -> Repair:
         return repairs.steady_text(misses.changes)
 
-    if misses.rules.marked and not misses.request(misses.worst).marks:
+    if misses.lack_markers:
         return [
             Fix(
                 f"{text} Then put a cache marker on that part.", lambda: _mark_repeats(misses, Lifetime.SHORT)
@@ -141,14 +165,24 @@ def _steady(misses: Misses) -> list[Fix]:
     return [Fix(text, steady)]
 
 
+def _system(misses: Misses) -> list[Fix]:
+    keeps_changing = any(call.cause is Cause.SYSTEM_CHANGED for call in misses.earlier.values())
+    if keeps_changing or not misses.pairs or misses.lack_markers:
+        return _steady(misses)
+    text = "Keep the system prompt as it was while its cache is in use, and put news in a later message."
+    return [Fix(text, lambda: repairs.original_system(misses.requests()))]
+
+
 def _markers(misses: Misses) -> list[Fix]:
     miss, rules = misses.miss, misses.rules
     if not rules.marked:
         return [Fix(f'Send a "{rules.key_field}" that is the same on calls that share a prompt.')]
     if not misses.pairs:
         return [Fix(f"Put the marker after at least {rules.minimum:,} tokens that repeat, or remove it.")]
-    if sum(_extends(mine, theirs) for mine, theirs in misses.pairs) * 2 > len(misses.pairs):
-        text = "Put a cache marker on the last block of every turn"
+    turns = sum(_extends(mine, theirs) for mine, theirs in misses.pairs)
+    if turns:
+        shared = ", and one where the part that conversations share ends" * (turns < len(misses.pairs))
+        text = f"Put a cache marker on the last block of every turn{shared}"
     elif miss.offset is not None:
         text = f"Split {miss.at} at byte {miss.offset:,} and put the cache marker on the first half"
     elif misses.cause is Cause.BELOW_MINIMUM:
@@ -173,9 +207,9 @@ def _mark_repeats(misses: Misses, lifetime: Lifetime) -> Repair:
     steady = repairs.steady_text(changes) if changes else repairs.unchanged
     turns = {tip.id for mine, theirs in misses.pairs if _extends(mine, theirs) for tip in (mine, theirs)}
     partings = set()
-    for call in misses.calls:
-        if (earlier := misses.earlier.get(id(call))) and call.prompt and call.prompt.tip.id not in turns:
-            pairs = zip(steady(misses.request(call)).path, steady(misses.request(earlier)).path, strict=False)
+    for missed, earlier in misses.requests():
+        if not _extends(missed.path[-1], earlier.path[-1]):
+            pairs = zip(steady(missed).path, steady(earlier).path, strict=False)
             partings.update([mine.block.digest for mine, theirs in pairs if mine.id == theirs.id][-1:])
 
     def repair(request: Request) -> Request:
@@ -224,12 +258,15 @@ def _history(misses: Misses) -> list[Fix]:
 
 
 def _tools(misses: Misses) -> list[Fix]:
-    if misses.changes and all(change.cause is Cause.VOLATILE_VALUE for change in misses.changes):
-        return [Fix("Keep the tools' definitions fixed.", lambda: repairs.steady_text(misses.changes))]
-    text = "Send the same tools on every call, and narrow them with the tool choice."
-    return [
-        Fix(text, lambda: repairs.all_tools(misses.request(call) for call in misses.involved if call.prompt))
-    ]
+    text = "Send the same tool definitions on every call, and narrow them with the tool choice."
+    names = {
+        node.block.sketch.name
+        for pair in misses.pairs
+        for tip in pair
+        for node in tip.path()
+        if node.block.level is Level.TOOLS
+    }
+    return [Fix(text, (lambda: repairs.all_tools(misses.requests())) if len(names) <= _MOST_TOOLS else None)]
 
 
 _EXPLICIT_MODE = (
@@ -256,7 +293,7 @@ _FIXES: dict[Cause, Callable[[Misses], list[Fix]]] = {
     ],
     Cause.VOLATILE_VALUE: _steady,
     Cause.TOOLS_CHANGED: _tools,
-    Cause.SYSTEM_CHANGED: _steady,
+    Cause.SYSTEM_CHANGED: _system,
     Cause.HISTORY_EDITED: _history,
     Cause.BELOW_MINIMUM: _markers,
     Cause.NO_MARKER: _markers,

@@ -111,6 +111,9 @@ class PromptCache:
         node, key = request.path[depth], request.keys[depth]
         siblings = self._siblings.near(_parent_key(request, depth), node)
         live = [other for other in siblings if self.alive([key ^ node.id ^ other.id], now, seen)]
+        miss = request.call.miss
+        if live and miss and miss.offset is not None and node.block.text is None and miss.at == node.place:
+            return miss.offset  # measured while the text was at hand, so finer than a sketch
         return max((common_head(other.block, node.block) for other in live), default=0)
 
     def _store(self, request: Request, hit: Hit, marks: list[Marker]) -> None:

@@ -13,6 +13,9 @@ from cachebill.core.prompt import Block, Level, Lifetime, Marker, MarkerPlan, No
 
 Repair: TypeAlias = Callable[[Request], Request]
 
+# No history can grow for ever: past this many restored blocks, it is cut as it was sent.
+_MOST_RESTORED = 400
+
 
 class _Piece(NamedTuple):
     block: Block
@@ -75,31 +78,62 @@ def one_spelling() -> Repair:
 
     def respelt(piece: _Piece) -> _Piece:
         block = piece.block
-        if block.kind == "text":
-            return piece
         return piece._replace(block=first_seen.setdefault((block.sketch.sorted_keys, block.role), block))
 
     return lambda request: _rebuilt(request, [respelt(piece) for piece in _pieces(request)])
 
 
-def all_tools(requests: Iterable[Request]) -> Repair:
-    """Every call that sent one of these tool lists sends all their tools."""
-    union: dict[int, _Piece] = {}
-    lists = set()
-    for request in requests:
-        tools = _pieces(request)[: _tool_count(request)]
-        lists.add(tuple(tool.block.digest for tool in tools))
-        union = {tool.block.digest: tool for tool in tools} | union
-    shared = list(union.values())
+def _part(request: Request, level: Level) -> list[_Piece]:
+    return [piece for piece in _pieces(request) if piece.block.level is level]
+
+
+def _version(pieces: list[_Piece]) -> tuple[int, ...]:
+    return tuple(piece.block.digest for piece in pieces)
+
+
+def _exchanged(level: Level, versions: dict[tuple[int, ...], list[_Piece]]) -> Repair:
+    """Send the tools or the system prompt in another version. Markers keep their way to its end."""
 
     def repair(request: Request) -> Request:
-        pieces, count = _pieces(request), _tool_count(request)
-        if tuple(tool.block.digest for tool in pieces[:count]) not in lists:
+        pieces, old = _pieces(request), _part(request, level)
+        if (new := versions.get(_version(old))) is None:
             return request
-        growth = sum(tool.tokens for tool in shared) - request.tokens_at(count - 1)
-        return _rebuilt(request, shared + pieces[count:], lambda depth: depth + len(shared) - count, growth)
+        start = sum(piece.block.level < level for piece in pieces)
+        pieces[start : start + len(old)] = new
+        growth = sum(piece.tokens for piece in pieces) - request.offsets[-1]
+
+        def moved(depth: int) -> int:
+            return (
+                depth if depth < start else max(depth + len(new) - len(old), min(start, start + len(new) - 1))
+            )
+
+        return _rebuilt(request, pieces, moved, growth)
 
     return repair
+
+
+def all_tools(changes: Iterable[tuple[Request, Request]]) -> Repair:
+    """Tool lists that replaced each other become one, with each tool as it first was.
+
+    `changes` holds each request with a changed list, and the request before it.
+    """
+    unions: dict[tuple[int, ...], dict[int, _Piece]] = {}  # lists that belong together share one
+    for later, earlier in changes:
+        old, new = _part(earlier, Level.TOOLS), _part(later, Level.TOOLS)
+        union = unions.setdefault(_version(old), {})
+        unions[_version(new)] = union
+        for tool in old + new:
+            union.setdefault(tool.block.sketch.name, tool)
+    return _exchanged(Level.TOOLS, {version: list(union.values()) for version, union in unions.items()})
+
+
+def original_system(changes: Iterable[tuple[Request, Request]]) -> Repair:
+    """An edited system prompt is sent as it first was. `changes` is as for `all_tools`."""
+    originals: dict[tuple[int, ...], list[_Piece]] = {}
+    for later, earlier in changes:
+        old = _part(earlier, Level.SYSTEM)
+        originals.setdefault(_version(_part(later, Level.SYSTEM)), originals.setdefault(_version(old), old))
+    return _exchanged(Level.SYSTEM, originals)
 
 
 def steady_text(changes: Iterable[Change]) -> Repair:
@@ -126,7 +160,12 @@ def steady_text(changes: Iterable[Change]) -> Repair:
         share = min(stable[block.digest] / max(piece.block.size, 1), 1)
         return _Piece(block, piece.place, int(piece.tokens * share))
 
-    return lambda request: _rebuilt(request, [steady(piece) for piece in _pieces(request)])
+    def repair(request: Request) -> Request:
+        if not any(node.block.digest in originals for node in request.path):
+            return request
+        return _rebuilt(request, [steady(piece) for piece in _pieces(request)])
+
+    return repair
 
 
 def original_history(edits: dict[int, Call]) -> Repair:
@@ -148,7 +187,8 @@ def original_history(edits: dict[int, Call]) -> Repair:
         else:
             tip = next((node for node in reversed(sent) if node.id in histories), sent[0])
             end = tip.depth + shift
-        if history := histories.get(tip.id):
+        history = histories.get(tip.id)
+        if history and len(history) - end <= _MOST_RESTORED:
             whole = pieces[:start] + history + pieces[end + 1 :]
             growth = sum(piece.tokens for piece in whole) - request.offsets[-1]
             longer = len(whole) - len(pieces)

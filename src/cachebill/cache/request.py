@@ -16,8 +16,6 @@ from cachebill.core.usage import Tokens
 
 # For requests that were never sent, and so have no count to scale to.
 BYTES_PER_TOKEN = 4
-# Where the log has no time to first byte, calls this close together count as parallel.
-PARALLEL_SECONDS = 2
 # How far an offset between two known counts may be off, as a share of the way to the nearer one.
 _SIZE_ERROR = 0.3
 # The count of a shorter prompt is mostly framing.
@@ -193,13 +191,17 @@ class Yardstick:
 def measured(calls: Iterable[Call]) -> Callable[[Call], Request]:
     """A way to turn each of these calls into a request, with the offsets that all of them reveal."""
     yardstick = Yardstick()
+    bursts: dict[tuple[str, float], float] = {}  # by a parallel call's id and start: the first one's start
     for call in calls:
         yardstick.learn(yardstick.request(call), context_tokens(call))
+        if (miss := call.miss) and miss.cause is Cause.PARALLEL_START and call.started is not None:
+            previous = round(call.started - (miss.pause or 0), 3)
+            bursts[call.id, round(call.started, 3)] = bursts.get((miss.earlier_id, previous), previous)
 
     def request(call: Call) -> Request:
         sent = yardstick.request(call)
-        if call.miss and call.miss.cause is Cause.PARALLEL_START and call.started is not None:
-            sent.sees_until = call.started - PARALLEL_SECONDS - 1e-3
+        if bursts and (first := bursts.get((call.id, round(call.started or 0, 3)))):
+            sent.sees_until = first - 1e-2
         return sent
 
     return request

@@ -1,15 +1,18 @@
 """How two blocks differ: exactly while their text is at hand, else by their sketches."""
 
 import re
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 
+from cachebill.core.fingerprint import tool_name
 from cachebill.core.miss import Excerpt
 from cachebill.core.prompt import Block, Node
 
 SHORT_SPAN = 200  # bytes
 _CONTEXT = 40
+_PROBE = 24  # bytes
 _MONTH = (
     "(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz]|ene|abr|ago|dic|f[eé]v|avr|jui|ao[uû]|d[eé]c)"
     r"[^\W\d]{0,7}\.?"
@@ -43,6 +46,7 @@ class Difference:
     stable: int  # bytes of the later block that the earlier one has too
     is_short: bool  # the rest of the text is equal
     kind: str = ""  # of the value that changed
+    doubt: int = 0  # the bytes of `stable` that a sketch cannot vouch for
 
 
 def common_head(before: Block, after: Block) -> int:
@@ -60,14 +64,22 @@ def difference(before: Block, after: Block) -> Difference:
     changed = len(new_span)
     is_short = max(len(old_span), changed) <= SHORT_SPAN
     if not is_short and abs(len(old) - len(new)) <= SHORT_SPAN:
-        # Several values far apart leave all other words as they were.
-        scattered = sum(
-            len(word) * n for word, n in (Counter(new_span.split()) - Counter(old_span.split())).items()
-        )
-        if 0 < scattered <= min(SHORT_SPAN, changed // 20) or before.sketch.masked == after.sketch.masked:
-            changed, is_short = min(scattered, SHORT_SPAN), True
+        # Several values far apart leave the text between them as it was.
+        only_values = before.sketch.masked == after.sketch.masked
+        most = 2 * SHORT_SPAN if only_values else min(2 * SHORT_SPAN, changed // 4)
+        if (scattered := _new_bytes(old_span, new_span, most)) <= most:
+            changed, is_short = scattered // 2, True
     stable = max(min(len(new) - changed, after.size), 0)
     return Difference(head, stable, is_short, _value_kind(old, new, head) if is_short else "")
+
+
+def _new_bytes(old: bytes, new: bytes, most: int) -> int:
+    """About how much of `new` is not in `old` near the same place. Counting stops past `most`."""
+    starts = range(0, len(new), _PROBE)
+    absent = (
+        at for at in starts if new[at : at + _PROBE] not in old[max(at - SHORT_SPAN, 0) : at + SHORT_SPAN]
+    )
+    return _PROBE * len(list(islice(absent, most // _PROBE + 1)))
 
 
 def _sketched_difference(before: Block, after: Block) -> Difference:
@@ -76,7 +88,8 @@ def _sketched_difference(before: Block, after: Block) -> Difference:
         return Difference(head, after.size, True, "number")
     unsure = 2 * max(before.sketch.step, after.sketch.step) + SHORT_SPAN
     if abs(before.size - after.size) <= SHORT_SPAN and after.size - head - tail <= unsure:
-        return Difference(head, after.size if head or tail else 0, True, "text")
+        stable = after.size if head or tail else 0
+        return Difference(head, stable, True, "text", max(stable - head - tail, 0))
     return Difference(head, min(head + tail, after.size), False)
 
 
@@ -100,6 +113,26 @@ def excerpt(before: Block, after: Block) -> Excerpt | None:
         shown(new[start:end]),
         shown(new[end : end + _CONTEXT]),
     )
+
+
+def tools_excerpt(before: list[Block], after: list[Block]) -> Excerpt | None:
+    """The names that differ between two lists of tools, within those that do not."""
+    if any(block.text is None for block in before + after):
+        return None
+    old, new = ([tool_name(block.text or b"") for block in side] for side in (before, after))
+    if old == new:
+        return None
+    head, tail = _equal_ends(old, new)
+    return Excerpt(
+        _clipped("".join(f"{name}, " for name in new[:head][-2:])),
+        _clipped(", ".join(old[head : len(old) - tail])),
+        _clipped(", ".join(new[head : len(new) - tail])),
+        _clipped("".join(f", {name}" for name in new[len(new) - tail :][:2])),
+    )
+
+
+def _clipped(text: str) -> str:
+    return text[:SHORT_SPAN] + "…" * (len(text) > SHORT_SPAN)
 
 
 def find_value(block: Block) -> tuple[str, int, Excerpt] | None:
@@ -136,12 +169,12 @@ def _value_kind(old: bytes, new: bytes, head: int) -> str:
     return "name" if all(word.istitle() for word in words) else "text"
 
 
-def _equal_ends(old: bytes, new: bytes) -> tuple[int, int]:
+def _equal_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:
     head = _equal_start(old, new)
     return head, _equal_start(old[head:][::-1], new[head:][::-1])
 
 
-def _equal_start(one: bytes, other: bytes) -> int:
+def _equal_start(one: Sequence[object], other: Sequence[object]) -> int:
     low, high = 0, min(len(one), len(other))
     while low < high:
         middle = (low + high + 1) // 2
@@ -182,5 +215,6 @@ class Siblings:
             sketch.sorted_keys,
             sketch.heads[:4],
             sketch.tails[:4],
+            block.size // SHORT_SPAN,  # for names at both ends
         )
         return [(parent, trait) for trait in traits]

@@ -7,11 +7,14 @@ from cachebill.cache.changes import Change, find_change
 from cachebill.cache.history import History, Sighting
 from cachebill.cache.loss import NOTABLE_TOKENS, miss_of, pause_between
 from cachebill.cache.model import Hit, PromptCache, Waive, readable
-from cachebill.cache.request import PARALLEL_SECONDS, Request
+from cachebill.cache.request import BYTES_PER_TOKEN, Request
 from cachebill.catalog.cache_rules import Family
 from cachebill.core.miss import Cause, Miss
-from cachebill.core.prompt import Level
+from cachebill.core.prompt import Block, Level
 from cachebill.core.usage import Tokens
+
+# Where the log has no time to first byte, calls this close together count as parallel.
+_PARALLEL_SECONDS = 2
 
 
 @dataclass(slots=True)
@@ -22,6 +25,11 @@ class Chance:
     depth: int
     earlier: Sighting
     change: Change | None = None
+
+    @property
+    def sure_tokens(self) -> int:
+        difference = self.change.difference if self.change else None
+        return self.tokens - (difference.doubt // BYTES_PER_TOKEN if difference else 0)
 
 
 @dataclass(slots=True)
@@ -35,19 +43,14 @@ class Trial:
 
     def best_chance(self) -> Chance | None:
         request, plain = self.request, self.unchanged_chance()
-        best = plain
-        for earlier in self.history.relatives(request, self.shared_depth):
-            if not self._could_have_lasted(earlier):
-                continue
-            change = find_change(request.path, earlier.tip.path())
-            chance = self._changed_chance(earlier, change) if change else None
-            if (
-                chance
-                and self._beats(chance, plain)
-                and (best is plain or not best or chance.tokens > best.tokens)
-            ):
-                best = chance
-        return best
+        found = (
+            (earlier, find_change(request.path, earlier.tip.path()))
+            for earlier in self.history.relatives(request, self.shared_depth)
+            if self._could_have_lasted(earlier)
+        )
+        chances = (self._changed_chance(earlier, change) for earlier, change in found if change)
+        better = (chance for chance in chances if self._beats(chance, plain))
+        return max(better, key=lambda chance: chance.sure_tokens, default=plain)
 
     def miss(self, chance: Chance) -> Miss | None:
         if not self._is_notable(chance.tokens):
@@ -63,13 +66,13 @@ class Trial:
         miss.at = at
         if (change := chance.change) and change.difference and cause is change.cause:
             miss.offset, miss.value_kind = change.difference.head, change.difference.kind
+            miss.stable = change.difference.stable
         return miss
 
     def unchanged_chance(self) -> Chance | None:
         request, depth = self.request, self.shared_depth
         if request.rules.marked:
-            # No earlier request ended on the model's answer, so none could have cached it.
-            while depth > self.expected.depth and request.path[depth].block.role == "assistant":
+            while depth > self.expected.depth and _ends_no_entry(request.path[depth].block):
                 depth -= 1
         if depth < 0:
             return None
@@ -193,19 +196,33 @@ class Trial:
             return None
         has_its_answer = chance.depth == earlier.tip.depth < len(request.path) - 1
         was_cold = chance.tokens - earlier.call.tokens.cache_read > NOTABLE_TOKENS
-        close = pause <= PARALLEL_SECONDS if request.rules.marked else pause < 1
+        close = pause <= _PARALLEL_SECONDS if request.rules.marked else pause < 1
         parallel = close and was_cold and not has_its_answer and self._as_expected(chance)
         return (Cause.PARALLEL_START, "") if parallel else None
+
+    def _may_be_a_full_read(self) -> bool:
+        """Text varies in tokens per byte, and an uncached tail in length."""
+        request, read, expected = self.request, self.tokens.cache_read, self.expected.tokens
+        if not request.rules.marked:
+            return expected - read <= 2 * request.rules.uncached_tail
+        return expected not in request.counted and read not in request.counted and 2 * read > expected
 
     def _provider(self, chance: Chance) -> tuple[Cause, str] | None:
         request = self.request
         if not self._is_notable(self.expected.tokens):
+            return None
+        if self.tokens.cache_read and self._may_be_a_full_read():
             return None
         if request.rules.needs_key and "cache_key" not in request.settings:
             return Cause.NO_MARKER, "cache_key"
         if request.time is None and request.rules.family is not Family.AUTOMATIC:
             return request.call.hint or Cause.UNKNOWN, ""  # without times, expiry cannot be ruled out
         return request.call.hint or Cause.PROVIDER_MISS, ""
+
+
+def _ends_no_entry(block: Block) -> bool:
+    """No earlier request ended on the model's answer, and some APIs take no marker on a tool."""
+    return block.role == "assistant" or (block.level is Level.TOOLS and not block.markable)
 
 
 _TESTS: tuple[Callable[[Trial, Chance], tuple[Cause, str] | None], ...] = (

@@ -44,6 +44,7 @@ class Miss(Struct, array_like=True, gc=False):
     value_kind: str = ""  # of a volatile value: date, time, uuid, counter, name or text
     earlier_id: str = ""  # the call whose entry it should have read
     pause: float | None = None  # seconds since that call
+    stable: int | None = None  # the bytes of the block at `at` that the earlier call had too
 
 
 class Excerpt(Struct, frozen=True):

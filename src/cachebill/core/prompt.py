@@ -44,7 +44,7 @@ class Block(Struct, eq=False, gc=False):
     def sketch(self) -> Sketch:
         if self.known_sketch is None:
             assert self.fingerprinter and self.text is not None
-            self.known_sketch = self.fingerprinter.sketch(self.text, is_json=self.kind != "text")
+            self.known_sketch = self.fingerprinter.sketch(self.text, is_tool=self.kind == "tool")
         return self.known_sketch
 
     def forget_text(self) -> None:

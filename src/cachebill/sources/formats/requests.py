@@ -14,6 +14,8 @@ _KEYS = json.Decoder(dict[str, Raw])
 _MODEL_IN_URL = {
     "contents": ("gemini", "/:generateContent"),
     "inferenceConfig": ("bedrock", "/converse"),
+    "toolConfig": ("bedrock", "/converse"),
+    "cachePoint": ("bedrock", "/converse"),
     "anthropic_version": ("anthropic", "/messages"),
 }
 _PARAMETERS = (
@@ -45,18 +47,19 @@ def _looks_sendable(sample: Sample) -> bool:
     return sample.has_any(*_PARAMETERS) or len(sample.record) == 1
 
 
+def bare_exchange(name: str, body: Raw | bytes) -> Exchange:
+    keys = _KEYS.decode(body)
+    telling = {*keys, *(["cachePoint"] if b'"cachePoint"' in bytes(body) else [])}
+    endpoints = (
+        endpoint for key, endpoint in _MODEL_IN_URL.items() if key in telling and "model" not in keys
+    )
+    provider, path = next(endpoints, ("", ""))
+    return Exchange(id=name, provider=provider, url=path, request=body)
+
+
 def _read(log: Log) -> Iterator[Exchange]:
     numbers = count(1)
-
-    def exchange(body: Raw) -> Exchange:
-        keys = _KEYS.decode(body)
-        endpoints = (
-            endpoint for key, endpoint in _MODEL_IN_URL.items() if key in keys and "model" not in keys
-        )
-        provider, path = next(endpoints, ("", ""))
-        return Exchange(id=f"{log.name}#{next(numbers)}", provider=provider, url=path, request=body)
-
-    return log.records(Raw, exchange)
+    return log.records(Raw, lambda body: bare_exchange(f"{log.name}#{next(numbers)}", body))
 
 
 FORMAT = Format(
