@@ -53,7 +53,9 @@ class SqliteFile:
     def _connect(self) -> None:
         create_private(self._path)
         self._inode = self._path.stat().st_ino
-        self._db = sqlite3.connect(self._path, self._patience, isolation_level=None, check_same_thread=False)
+        self._db = sqlite3.connect(
+            self._path, timeout=self._patience, isolation_level=None, check_same_thread=False
+        )
         try:
             self._prepare()
         except BaseException:
