@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
+from cachebill.app.hindsight import revise_live_calls
 from cachebill.catalog.prices import catalog_version
 from cachebill.core.call import Call
 from cachebill.core.errors import LedgerError
@@ -60,6 +61,7 @@ def sync(ledger: Ledger, progress: Progress | None = None, warn: Warn = _log.war
         import_calls(ledger, [call for call in reading.calls if (call.started or horizon) >= horizon])
         problems.extend(reading.problems)
     ledger.write_notes(stamps)
+    revise_live_calls(ledger)
     problems.unrecognised.clear()  # agents keep all kinds of files there
     for warning in problems.warnings():
         warn(warning)

@@ -1,0 +1,64 @@
+"""Each `Meter` stands for one short-lived process."""
+
+import json
+import time
+from datetime import UTC, datetime
+
+import pytest
+from support.logs import MODEL, NOON, answer
+
+from cachebill.app import hindsight
+from cachebill.app.meter import Job, Meter
+from cachebill.core.call import Exchange
+from cachebill.ledger.open import ledger_location
+
+RULES = "".join(f"Rule {number}: answer from the handbook. " for number in range(400))
+
+
+def run_script(minute, opening=None, **counts):
+    started = NOON.timestamp() + 60 * minute
+    text = f"{opening or datetime.fromtimestamp(started, UTC).isoformat()}. {RULES}"
+    request = {
+        "model": MODEL,
+        "system": [{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}],
+        "messages": [{"role": "user", "content": f"Question {minute}"}],
+    }
+    exchange = Exchange(
+        url="https://api.anthropic.com/v1/messages",
+        started=started,
+        request=json.dumps(request).encode(),
+        response=json.dumps(answer(f"msg_{minute}", fresh=5, **(counts or {"write": 3700}))).encode(),
+    )
+    meter = Meter(ledger_location())
+    meter.measure(Job(exchange, lambda call: None))
+    assert meter.outbox.flush(time.monotonic() + 5)
+
+
+def causes(cli):
+    return [json.loads(line)["cause"] for line in cli("calls", "--json").stdout.splitlines()]
+
+
+@pytest.mark.parametrize("looks_in_between", [False, True])
+def test_a_date_is_found_across_processes(cli, looks_in_between):
+    for minute in range(4):
+        run_script(minute)
+        if looks_in_between:
+            causes(cli)
+    assert causes(cli) == [None, *["volatile_value"] * 3]
+    (finding,) = json.loads(cli("audit", "--json").stdout)["findings"]
+    assert finding["at"] == "system[0]"
+    assert float(finding["saving_usd"]) == pytest.approx(float(finding["lost_usd"]), rel=0.2)
+
+
+def test_processes_that_share_a_cache_have_no_finding(cli):
+    run_script(0, "Welcome")
+    for minute in (1, 2, 3):
+        run_script(minute, "Welcome", read=3700)
+    assert causes(cli) == [None] * 4
+
+
+def test_only_the_newest_hours_that_fit_are_revised(cli, monkeypatch):
+    monkeypatch.setattr(hindsight, "_MOST_CALLS", 4)
+    for minute in (0, 1, 2, 60, 61, 62):
+        run_script(minute)
+    assert causes(cli) == [*[None] * 4, *["volatile_value"] * 2]
