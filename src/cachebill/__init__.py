@@ -5,6 +5,7 @@ from importlib import import_module
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from cachebill.app.audit import audit as audit
+    from cachebill.app.cost import cost as cost
     from cachebill.app.effort import effort as effort
     from cachebill.core.errors import CachebillError as CachebillError
     from cachebill.live.process import flush as flush

@@ -5,11 +5,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from cachebill.core.errors import CachebillError, InputError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 # Name, module and summary. The summaries stand here so that `--help` imports no command.
 _COMMANDS = {
@@ -47,8 +50,24 @@ class _Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        names = [name for name in _COMMANDS if name.startswith(incomplete)]
+        commands = [CompletionItem(name, help=_COMMANDS[name][1]) for name in names]
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return commands or options or [CompletionItem(incomplete, type="file")]
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(args[0], _COMMANDS, 1))
+            ctx.fail(f"No such command, file or folder: {args[0]!r}.{hint}")
+        return super().resolve_command(ctx, args)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if not ctx.resilient_parsing and (not args or _belongs_to_audit(args[0])):
+        if _belongs_to_audit(args[0]) if args else not ctx.resilient_parsing:
             args = ["audit", *args]
         with _without_traceback(ctx):
             for argument in args:
@@ -76,13 +95,19 @@ def _without_traceback(ctx: click.Context) -> Iterator[None]:
     except (CachebillError, OSError, MemoryError) as error:
         from cachebill.views.text import printable
 
-        click.echo(f"Error: {printable(str(error) or 'out of memory', keep_lines=True)}", err=True)
+        click.echo(f"Error: {printable(_message(error), keep_lines=True)}", err=True)
         ctx.exit(_COULD_NOT_DO_THE_JOB)
     finally:
         try:
             sys.stdout.flush()
         except OSError:  # or else Python complains when it flushes again at exit
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) or "out of memory"
 
 
 def _belongs_to_audit(argument: str) -> bool:
@@ -101,4 +126,8 @@ def main() -> None:
       cachebill audit --example      a small synthetic log
       cachebill audit logs/          your own logs
       cachebill                      the ledger and your coding agents' logs
+
+    \b
+    Completion, in bash (for zsh, write zsh_source):
+      eval "$(_CACHEBILL_COMPLETE=bash_source cachebill)"
     """

@@ -15,7 +15,7 @@ from cachebill.views.terminal import show
 
 @click.command("audit")
 @options.paths_argument
-@click.option("--example", is_flag=True, help="Audit a small synthetic log that comes with cachebill.")
+@options.example_option
 @click.option("--all", "in_full", is_flag=True, help="Show every model, finding and alert.")
 @click.option(
     "--html",

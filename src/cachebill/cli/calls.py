@@ -15,20 +15,27 @@ from cachebill.views.terminal import notes, show
 
 @click.command("calls")
 @options.paths_argument
+@options.example_option
 @click.option("--id", "wanted", metavar="ID", help="Explain this call: which blocks were read, and why not.")
 @options.selection_options
 @options.currency_option
 @options.output_options
 def command(
-    paths: tuple[str, ...], wanted: str | None, selection: Selection, currency: str, output: str
+    paths: tuple[str, ...],
+    example: bool,
+    wanted: str | None,
+    selection: Selection,
+    currency: str,
+    output: str,
 ) -> None:
     """One row per call, oldest first. A cost marked ~ is an estimate, and one marked ≥ a lower bound.
 
     \b
     Examples:
       cachebill calls logs/ --where cause=expired
-      cachebill calls logs/ --id msg_01XtaJDx
+      cachebill calls --example --id example-2
     """
+    paths = options.example_or(paths, example)
     converter = Converter(currency)
     view = CallView(selection.zone, converter)
     traffic = options.traffic_from(paths)

@@ -15,13 +15,19 @@ from cachebill.lab.emulator.server import RunningEmulator
 
 @click.command("emulate")
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=8788, show_default=True, help="0: any free one."
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    default=8789,
+    show_default=True,
+    help="0: any free one.",
 )
 @click.option("--provider", metavar="HOST", help="Act as this host where a path names none, such as cortecs.")
 @click.option("--record", type=click.Path(dir_okay=False, path_type=Path), help="Append an exchange log.")
 @click.option(
     "--latency-ms",
     type=click.IntRange(0, 600_000),
+    metavar="MS",
     default=round(1000 * LATENCY),
     show_default=True,
     help="Until an answer begins, and what it wrote can be read.",
@@ -57,8 +63,8 @@ def command(
     \b
     Examples:
       cachebill emulate --record calls.jsonl
-      ANTHROPIC_BASE_URL=http://127.0.0.1:8788 your-app
-      curl http://127.0.0.1:8788/_emulator/advance -d '{"seconds": 330}'
+      ANTHROPIC_BASE_URL=http://127.0.0.1:8789 your-app
+      curl http://127.0.0.1:8789/_emulator/advance -d '{"seconds": 330}'
       cachebill emulate --provider cortecs --upstream ovh --upstream scaleway=1.5
     """
     if provider and not host_named(provider):

@@ -21,13 +21,23 @@ _BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".parquet
 
 @click.command("export")
 @options.paths_argument
+@options.example_option
 @click.option(
     "--format",
     "form",
     type=click.Choice(["csv", "jsonl", "parquet", "focus"], case_sensitive=False),
     help="focus is FOCUS 1.2, as CSV or by FILE's ending.  [default: by FILE's ending, else csv]",
 )
-@click.option("-o", "--output", "target", default="-", metavar="FILE", help="[default: standard output]")
+@click.option(
+    "-o",
+    "--out",
+    "--output",
+    "target",
+    default="-",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Where to write.  [default: standard output]",
+)
 @click.option(
     "--statement",
     metavar="KEY,...",
@@ -44,6 +54,7 @@ _BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".parquet
 @options.output_options
 def command(
     paths: tuple[str, ...],
+    example: bool,
     form: str | None,
     target: str,
     statement: str | None,
@@ -62,6 +73,7 @@ def command(
       cachebill export --format focus -o focus.csv
       cachebill export --statement customer --currency EUR --locale de -o statement.csv
     """
+    paths = options.example_or(paths, example)
     flagged = {"json": "jsonl", "csv": "csv"}.get(output)
     named = {flagged, form} - {None, "focus"}
     container = next(iter(named), None) or _BY_SUFFIX.get(Path(target).suffix.lower(), "csv")

@@ -3,7 +3,8 @@
 import click
 
 from cachebill.app.ledger import import_files
-from cachebill.views.data import total_record, write_json
+from cachebill.cli import options
+from cachebill.views.data import total_record, write_csv, write_json
 from cachebill.views.figures import plural
 from cachebill.views.terminal import reading_progress, show, warn
 from cachebill.views.text import printable
@@ -11,8 +12,8 @@ from cachebill.views.text import printable
 
 @click.command("import")
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...", type=click.Path(readable=False))
-@click.option("--json", "as_json", is_flag=True, help="Write JSON.")
-def command(paths: tuple[str, ...], as_json: bool) -> None:
+@options.output_options
+def command(paths: tuple[str, ...], output: str) -> None:
     """Add the calls in log files to the ledger, without their text.
 
     A call is stored once, so importing a file again, or after it has grown, is safe.
@@ -27,9 +28,11 @@ def command(paths: tuple[str, ...], as_json: bool) -> None:
     for warning in warnings:
         warn(warning)
     new, updated = result.added
-    if as_json:
-        counts = {"read": result.read, "new": new, "updated": updated}
-        write_json({"ledger": printable(result.ledger), **counts, "total": total_record(result.total)})
+    record = {"ledger": printable(result.ledger), "read": result.read, "new": new, "updated": updated}
+    if output == "json":
+        write_json({**record, "total": total_record(result.total)})
+    elif output == "csv":
+        write_csv(list(record), [record])
     else:
         revised = f", {updated:,} updated" if updated else ""
         holding = f"{printable(result.ledger)} now holds {plural(result.total.calls, 'call')}."

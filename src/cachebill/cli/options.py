@@ -14,6 +14,10 @@ Handler: TypeAlias = Callable[..., Any]
 
 # Passes `paths: tuple[str, ...]`.
 paths_argument = click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(readable=False))
+# Passes `example: bool`, for `example_or`.
+example_option = click.option(
+    "--example", is_flag=True, help="Read a small synthetic log that comes with cachebill."
+)
 # Passes `currency: str`.
 currency_option = click.option(
     "--currency",
@@ -62,11 +66,13 @@ def selection_options(handler: Handler) -> Handler:
 
 
 def example_or(paths: tuple[str, ...], example: bool) -> tuple[str, ...]:
+    if not example:
+        return paths
+    if paths:
+        raise click.UsageError("Give either --example or a PATH.")
     from cachebill.app.audit import EXAMPLE
 
-    if example and paths:
-        raise click.UsageError("Give either --example or a PATH.")
-    return (str(EXAMPLE),) if example else paths
+    return (str(EXAMPLE),)
 
 
 def traffic_from(paths: tuple[str, ...], diagnosed: bool = True) -> Traffic:

@@ -14,7 +14,7 @@ from cachebill.views import prices as view
 from cachebill.views.data import write_csv, write_json
 from cachebill.views.terminal import show, warn
 
-_json_option = click.option("--json", "as_json", is_flag=True, help="Write JSON.")
+_GAP_COLUMNS = ("provider", "model", "calls", "reported_usd", "computed_usd", "reason")
 
 
 class _ShowByDefault(click.Group):
@@ -36,7 +36,7 @@ def command() -> None:
     """
 
 
-@command.command("show")
+@command.command("show", short_help="One model's rates and cache rules (the default).")
 @click.argument("model")
 @click.option("--provider", default="", metavar="HOST", help="Only this host or router.")
 @click.option(
@@ -65,7 +65,7 @@ def show_model(model: str, provider: str, at: datetime | None, currency: str, ou
 
 
 @command.command()
-@click.argument("sources", nargs=-1, metavar="[SOURCE]...")
+@click.argument("sources", nargs=-1, metavar="[SOURCE]...", type=click.Path(readable=False))
 @click.option(
     "--date",
     "day",
@@ -73,7 +73,7 @@ def show_model(model: str, provider: str, at: datetime | None, currency: str, ou
     metavar="DAY",
     help="The day the lists were saved.  [default: a date in the file's name, else today]",
 )
-@_json_option
+@click.option("--json", "as_json", is_flag=True, help="Write JSON.")
 def update(sources: tuple[str, ...], day: datetime | None, as_json: bool) -> None:
     """Merge price lists and ECB rates. Past calls keep past prices.
 
@@ -98,11 +98,11 @@ def update(sources: tuple[str, ...], day: datetime | None, as_json: bool) -> Non
         raise SystemExit(2)
 
 
-@command.command()
+@command.command(short_help="Set stated costs against ours.")
 @options.paths_argument
 @options.selection_options
-@_json_option
-def check(paths: tuple[str, ...], selection: Selection, as_json: bool) -> None:
+@options.output_options
+def check(paths: tuple[str, ...], selection: Selection, output: str) -> None:
     """Set the costs that providers stated against ours, and say why they differ.
 
     \b
@@ -112,7 +112,9 @@ def check(paths: tuple[str, ...], selection: Selection, as_json: bool) -> None:
     calls = options.traffic_from(paths, diagnosed=False).calls(selection)
     stating = [call for call in calls if call.reported is not None]
     gaps = find_gaps(stating)
-    if as_json:
+    if output == "json":
         write_json({"calls": len(stating), "findings": [view.gap_record(gap) for gap in gaps]})
+    elif output == "csv":
+        write_csv(_GAP_COLUMNS, map(view.gap_record, gaps))
     else:
         show(view.gap_lines(len(stating), gaps))

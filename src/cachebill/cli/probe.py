@@ -41,7 +41,7 @@ _ARCHIVE = click.Path(exists=True, allow_dash=True)
 )
 @click.option("--yes", "-y", is_flag=True, help="Send without asking.")
 @click.option(
-    "--out", type=click.Path(file_okay=False, path_type=Path), help="For the archive and the results."
+    "-o", "--out", type=click.Path(file_okay=False, path_type=Path), help="For the archive and the results."
 )
 @click.option("--from", "archives", multiple=True, type=_ARCHIVE, help="Send nothing: judge this run or log.")
 @click.option("--baseline", multiple=True, type=_ARCHIVE, help="Show what changed since this run or log.")
@@ -63,7 +63,7 @@ def command(
     \b
     Examples:
       cachebill probe anthropic --model claude-haiku-5-5 --only repeat,minimum --out runs/january
-      cachebill probe cortecs --model gpt-oss-120b --base-url http://127.0.0.1:8788 --out trial --yes
+      cachebill probe cortecs --model gpt-oss-120b --base-url http://127.0.0.1:8789 --out trial --yes
       cachebill probe --from runs/february --baseline runs/january
     """
     if bool(target) == bool(archives):

@@ -16,9 +16,20 @@ from cachebill.live.upstreams import find_upstreams
 
 @click.command("proxy")
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=8787, show_default=True, help="0: any free one."
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    default=8787,
+    show_default=True,
+    help="0: any free one.",
 )
-@click.option("--host", default="127.0.0.1", show_default=True, help="Off loopback, --token is required.")
+@click.option(
+    "--host",
+    metavar="ADDRESS",
+    default="127.0.0.1",
+    show_default=True,
+    help="Off loopback, --token is required.",
+)
 @click.option(
     "--token",
     envvar="CACHEBILL_TOKEN",

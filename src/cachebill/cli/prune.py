@@ -3,9 +3,10 @@
 import click
 
 from cachebill.app.selection import make_selection
+from cachebill.cli import options
 from cachebill.core.query import Selection, Total
 from cachebill.ledger.open import open_ledger
-from cachebill.views.data import write_json
+from cachebill.views.data import write_csv, write_json
 from cachebill.views.figures import plural
 from cachebill.views.terminal import show
 from cachebill.views.text import printable
@@ -15,8 +16,8 @@ from cachebill.views.text import printable
 @click.option("--before", required=True, metavar="WHEN", help="A day, month or time, or such as 90d.")
 @click.option("--timezone", metavar="ZONE", help="Where days are cut, such as UTC.  [default: local]")
 @click.option("--dry-run", is_flag=True, help="Only count the calls.")
-@click.option("--json", "as_json", is_flag=True, help="Write JSON.")
-def command(before: str, timezone: str | None, dry_run: bool, as_json: bool) -> None:
+@options.output_options
+def command(before: str, timezone: str | None, dry_run: bool, output: str) -> None:
     """Drop the calls that started before a date from the ledger.
 
     Log files are left alone. Dropped calls come back only if you import them by name.
@@ -33,7 +34,10 @@ def command(before: str, timezone: str | None, dry_run: bool, as_json: bool) -> 
         else:
             dropped = ledger.prune(cutoff)
     name = printable(ledger.name)
-    if as_json:
-        write_json({"ledger": name, "dropped": dropped, "dry_run": dry_run})
+    record = {"ledger": name, "dropped": dropped, "dry_run": dry_run}
+    if output == "json":
+        write_json(record)
+    elif output == "csv":
+        write_csv(list(record), [record])
     else:
         show([f"{'Would drop' if dry_run else 'Dropped'} {plural(dropped, 'call')} from {name}."])

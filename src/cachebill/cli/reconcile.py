@@ -18,6 +18,7 @@ from cachebill.views.terminal import notes, show
 @click.option(
     "--against",
     multiple=True,
+    type=click.Path(readable=False),
     metavar="FILE|anthropic|openai",
     help="A provider's CSV, or its admin API with the key in ANTHROPIC_ADMIN_KEY or OPENAI_ADMIN_KEY. "
     "May be repeated.  [default: the costs that calls state]",

@@ -20,8 +20,13 @@ from cachebill.views.terminal import show, warn
 
 @click.command("replay")
 @options.paths_argument
+@options.example_option
 @click.option(
-    "--policy", "policies", multiple=True, type=click.Choice(POLICY_NAMES), help="Only this policy."
+    "--policy",
+    "policies",
+    multiple=True,
+    type=click.Choice(POLICY_NAMES),
+    help="Only this policy. Repeat it for several.",
 )
 @click.option(
     "--emit",
@@ -35,6 +40,7 @@ from cachebill.views.terminal import show, warn
 @options.output_options
 def command(
     paths: tuple[str, ...],
+    example: bool,
     policies: tuple[str, ...],
     emit: Path | None,
     switches: Switches,
@@ -49,6 +55,7 @@ def command(
       cachebill replay logs/ --stable-tools
       cachebill replay calls.jsonl --policy autopilot --emit better.jsonl
     """
+    paths = options.example_or(paths, example)
     traffic = _emit(paths, policies, emit, switches, selection) if emit else options.traffic_from(paths)
     result = replay(traffic, selection, switches, policies, currency if output == "text" else "USD")
     if not result.calls:

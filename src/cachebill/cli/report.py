@@ -12,6 +12,7 @@ from cachebill.views.terminal import notes, show
 
 @click.command("report")
 @options.paths_argument
+@options.example_option
 @click.option(
     "--by",
     multiple=True,
@@ -23,7 +24,12 @@ from cachebill.views.terminal import notes, show
 @options.currency_option
 @options.output_options
 def command(
-    paths: tuple[str, ...], by: tuple[str, ...], selection: Selection, currency: str, output: str
+    paths: tuple[str, ...],
+    example: bool,
+    by: tuple[str, ...],
+    selection: Selection,
+    currency: str,
+    output: str,
 ) -> None:
     """Totals of calls, tokens and cost, from log files or else from the ledger.
 
@@ -32,6 +38,7 @@ def command(
       cachebill report --by day,model
       cachebill report logs/ --by customer --since 2026-10 --currency EUR --csv
     """
+    paths = options.example_or(paths, example)
     keys = list(dict.fromkeys(filter(None, map(str.strip, ",".join(by).split(","))))) or ["day"]
     traffic = options.traffic_from(paths, diagnosed="cause" in {*keys, *dict(selection.where)})
     report = make_report(traffic, selection, keys, currency)

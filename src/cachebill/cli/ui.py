@@ -15,11 +15,22 @@ from cachebill.views.html.words import source_name
 
 @click.command("ui")
 @options.paths_argument
-@click.option("--example", is_flag=True, help="Show a small synthetic log that comes with cachebill.")
+@options.example_option
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=8788, show_default=True, help="0: any free one."
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    default=8788,
+    show_default=True,
+    help="0: any free one.",
 )
-@click.option("--host", default="127.0.0.1", show_default=True, help="Off loopback, --token is required.")
+@click.option(
+    "--host",
+    metavar="ADDRESS",
+    default="127.0.0.1",
+    show_default=True,
+    help="Off loopback, --token is required.",
+)
 @click.option(
     "--token", envvar="CACHEBILL_TOKEN", default="", show_envvar=True, help="What visitors must give."
 )
@@ -40,7 +51,7 @@ def command(
     Examples:
       cachebill ui --example
       cachebill ui logs/ --currency EUR
-      CACHEBILL_TOKEN=... cachebill ui --host 0.0.0.0
+      CACHEBILL_TOKEN=a-long-secret cachebill ui --host 0.0.0.0
     """
     paths = options.example_or(paths, example)
     with listen(host, port, token) as listener:

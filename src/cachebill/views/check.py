@@ -3,10 +3,14 @@
 from collections.abc import Iterator
 
 import click
+from msgspec import structs
 
 from cachebill.app.check import Check, Rejection
+from cachebill.billing.currency import Converter
 from cachebill.cache.gate import Comparison
 from cachebill.core.call import Call
+from cachebill.core.miss import Finding
+from cachebill.core.money import Money
 from cachebill.views import figures
 from cachebill.views.data import Record, finding_record, money_text, total_record
 from cachebill.views.findings import finding_lines, place
@@ -20,7 +24,7 @@ _CHANGES = {
 }
 
 
-def check_lines(check: Check) -> list[str]:
+def check_lines(check: Check, converter: Converter) -> list[str]:
     total = check.total
     simulated = f" ({check.simulated:,} simulated)" if check.simulated else ""
     calls = figures.plural(total.calls, "call")
@@ -30,17 +34,22 @@ def check_lines(check: Check) -> list[str]:
     if len(check.rejections) > _MOST_REJECTIONS:
         lines.append(f"and {len(check.rejections) - _MOST_REJECTIONS:,} more rejected markers.")
     for number, verdict in enumerate(check.verdicts, 1):
-        title, *rest = finding_lines(verdict.finding, number)
+        title, *rest = finding_lines(_converted(verdict.finding, converter), number, converter.currency)
         lines += ["", title + ("" if verdict.fails else dim(" (accepted)")), *rest]
     if check.comparison:
-        lines += ["", *paragraph(_comparison(check.comparison))]
+        lines += ["", *paragraph(_comparison(check.comparison, converter))]
     if check.hit_rate_too_low:
         lines += ["", _too_low(check)]
     if check.passed:
         return [*lines, "", click.style("Passed.", fg="green")]
     failing = next((verdict.finding for verdict in check.verdicts if verdict.fails), None)
-    accept = f" To accept a finding, ignore it by name, such as {failing.cause}." if failing else ""
+    accept = f" To accept a finding, add --ignore {failing.cause} (ignore= in Python)." if failing else ""
     return [*lines, "", click.style("Failed.", fg="red") + accept]
+
+
+def _converted(finding: Finding, converter: Converter) -> Finding:
+    lost, saving = (money and converter.convert(money) for money in (finding.lost, finding.saving))
+    return structs.replace(finding, lost=lost, saving=saving)
 
 
 def _rejected(rejection: Rejection) -> str:
@@ -51,33 +60,46 @@ def _too_low(check: Check) -> str:
     return f"The hit rate is below the required {figures.percent(check.min_hit_rate)}."
 
 
-def _comparison(comparison: Comparison) -> str:
+def _comparison(comparison: Comparison, converter: Converter) -> str:
+    def amount(money: Money) -> str:
+        return figures.money(converter.convert(abs(money)), converter.currency)
+
     text = _CHANGES[comparison.kind]
     if comparison.per_call is None:
         return text
     if comparison.one_time:
-        text += f" That costs {figures.money(comparison.one_time)}."
+        text += f" That costs {amount(comparison.one_time)}."
     direction = "less" if comparison.per_call < 0 else "more"
-    text += (
-        f" A call's input costs {figures.money(abs(comparison.per_call))} {direction} than in the baseline"
-    )
+    text += f" A call's input costs {amount(comparison.per_call)} {direction} than in the baseline"
     if comparison.per_month is None:
         return f"{text}; add --calls-per-day for the monthly amount."
-    monthly = figures.money(abs(comparison.per_month))
+    monthly = amount(comparison.per_month)
     return f"{text}: {monthly} a month at {comparison.calls_per_day:,} calls a day."
 
 
-def verdict_records(check: Check) -> list[Record]:
-    return [finding_record(verdict.finding) | {"fails": verdict.fails} for verdict in check.verdicts]
+def verdict_records(check: Check, converter: Converter) -> list[Record]:
+    return [
+        finding_record(one.finding)
+        | {"fails": one.fails}
+        | _in_currency(converter, lost=one.finding.lost, saving=one.finding.saving)
+        for one in check.verdicts
+    ]
 
 
-def check_record(check: Check) -> Record:
+def _in_currency(converter: Converter, **amounts: Money | None) -> Record:
+    if converter.currency == "USD":
+        return {}
+    converted = {key: money_text(money and converter.convert(money)) for key, money in amounts.items()}
+    return {"currency": converter.currency, **converted}
+
+
+def check_record(check: Check, converter: Converter) -> Record:
     comparison = check.comparison
     return {
         "passed": check.passed,
         "total": total_record(check.total),
         "simulated_calls": check.simulated,
-        "findings": verdict_records(check),
+        "findings": verdict_records(check, converter),
         "rejections": [
             {"id": one.call.id, "at": one.at or None, "reason": one.reason} for one in check.rejections
         ],
@@ -89,6 +111,12 @@ def check_record(check: Check) -> Record:
             "per_call_usd": money_text(comparison.per_call),
             "calls_per_day": comparison.calls_per_day,
             "monthly_usd": money_text(comparison.per_month),
+            **_in_currency(
+                converter,
+                one_time=comparison.one_time,
+                per_call=comparison.per_call,
+                monthly=comparison.per_month,
+            ),
         },
     }
 
