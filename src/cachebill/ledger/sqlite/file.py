@@ -48,27 +48,13 @@ class SqliteFile:
         self._path, self._patience = path, patience
         self._lock = RLock()
         with self._explained():
-            self._connect()
-
-    def _connect(self) -> None:
-        create_private(self._path)
-        self._inode = self._path.stat().st_ino
-        self._db = sqlite3.connect(
-            self._path, timeout=self._patience, isolation_level=None, check_same_thread=False
-        )
-        try:
-            self._prepare()
-        except BaseException:
-            self._db.close()
-            self._inode = -1
-            raise
-
-    def _follow_path(self) -> None:
-        """SQLite would go on writing to a file that was deleted or moved away, where nobody looks."""
-        if not self._path.exists() or self._path.stat().st_ino != self._inode:
-            self._db.close()
-            self._inode = -1
-            self._connect()
+            create_private(path)
+            self._db = sqlite3.connect(path, timeout=patience, isolation_level=None, check_same_thread=False)
+            try:
+                self._prepare()
+            except BaseException:
+                self._db.close()
+                raise
 
     def _prepare(self) -> None:
         self._db.execute("PRAGMA synchronous = NORMAL")
