@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from cachebill.wire.anthropic.warming import as_prewarm
+from cachebill.wire.anthropic import prewarm as anthropic
+from cachebill.wire.responses import prewarm as responses
 
 
 def warm(client: Any, **request: Any) -> Any:
@@ -13,8 +14,7 @@ def warm(client: Any, **request: Any) -> Any:
     """
     request.pop("stream", None)
     if hasattr(client, "messages"):
-        return client.messages.create(**as_prewarm(request))
+        return client.messages.create(**anthropic.prewarm_arguments(request))
     if hasattr(client, "responses") and hasattr(client, "_client"):
-        options = {**request.get("prompt_cache_options", {}), "prewarm": True}
-        return client.responses.create(**request | {"prompt_cache_options": options})
+        return client.responses.create(**responses.prewarm_arguments(request))
     raise TypeError(f"only anthropic and openai clients can pre-warm, not a {type(client).__name__}")
