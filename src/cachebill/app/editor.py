@@ -22,6 +22,7 @@ from cachebill.core.prompt import MarkerPlan, Prompt, PromptTree
 from cachebill.core.usage import Rates
 from cachebill.wire.anthropic.prewarm import is_prewarm, make_prewarm, obstacle
 from cachebill.wire.editing import add_cache_key, apply_plan
+from cachebill.wire.effort_items import Conversation
 from cachebill.wire.exchange import read_call
 from cachebill.wire.rawjson import open_object
 
@@ -40,6 +41,7 @@ class Edit:
     as_written: Call
     as_sent: Call
     notes: list[str] = field(default_factory=list)
+    headers: dict[str, str] = field(default_factory=dict)  # to set, on its pings too
     decision: Decision | None = None
     sender: Any = None  # for the caller: whatever it needs to send this call's pings
 
@@ -90,6 +92,9 @@ class Editor:
             notes: list[str] = []
             rewritten, call = self._rewriter.rewrite(exchange, as_written, notes)
             edit = Edit(rewritten.request, rewritten is not exchange, as_written, call, notes)
+            if self._switches.effort and call.prompt:
+                conversation = Conversation(open_object(edit.body), call.prompt.dialect)
+                edit.headers = conversation.needed_headers(exchange.request_headers or {})
             if self._switches.optimize:
                 self._optimize(edit)
             return edit if edit.changed or edit.decision or notes or self._switches.keep_warm else None

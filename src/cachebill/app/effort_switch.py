@@ -23,7 +23,7 @@ _sent: dict[tuple[str, str, int], _Sent] = {}
 
 
 def switch_effort(body: dict[str, Any], call: Call, level: str, notes: list[str]) -> None:
-    """Edit `body`, from which `call` was read. Whoever sends it adds the beta flag that an item needs."""
+    """Edit `body`, from which `call` was read. The editor adds the beta flag that an item needs."""
     if (prompt := call.prompt) is None:
         return
     rules, dialect = efforts_for(call.provider, call.model), prompt.dialect

@@ -22,9 +22,7 @@ from cachebill.ledger.private_files import data_folder
 from cachebill.live.course import Course, Gate
 from cachebill.live.line import Revision
 from cachebill.live.process import at_exit
-from cachebill.wire.effort_items import BETA_HEADER, Conversation
 from cachebill.wire.pins import honours_pin
-from cachebill.wire.rawjson import open_object
 
 Sender = Callable[[Course], None]
 
@@ -73,22 +71,21 @@ class Pilot:
             with Guard("editing"):
                 self._keep_house()
                 if edit := self._editor.edit(exchange):
-                    headers = _added_headers(edit, exchange) if self._switches.effort else {}
-                    edit.sender = partial(self._ping, sender, headers)
-                    return self._edited_course(edit, _revision(edit, headers), plain)
+                    edit.sender = sender
+                    return self._edited_course(edit, plain)
             return plain
 
     def _plain_course(self, exchange: Exchange) -> Course:
         if self._pin_only and (edit := self._pin_only.edit(exchange)):
-            return Course(_revision(edit, {}), settle=self._check_pin)
+            return Course(_revision(edit), settle=self._check_pin)
         return Course()
 
-    def _edited_course(self, edit: Edit, revision: Revision | None, plain: Course) -> Course:
+    def _edited_course(self, edit: Edit, plain: Course) -> Course:
         self._unsaved = True
         for note in edit.notes:
             _tell_once(note)
-        course = Course(revision, settle=partial(self._settle, edit))
-        if revision != plain.revision:
+        course = Course(_revision(edit), settle=partial(self._settle, edit))
+        if course.revision != plain.revision:
             # Only if the original is accepted was the edit at fault.
             course.fallback = replace(plain, on_accepted=partial(self._back_off, edit))
         self._gates = {key: gate for key, gate in self._gates.items() if gate.seconds_left}
@@ -132,10 +129,8 @@ class Pilot:
         with self._lock:
             pings = self._editor.due_pings(time.time())
         for ping in pings:
-            ping.edit.sender(ping.body)
-
-    def _ping(self, sender: Sender, headers: dict[str, str], body: bytes) -> None:
-        sender(Course(Revision(body, headers), tags=_PING_TAGS, settle=self._charge_ping))
+            revision = Revision(ping.body, ping.edit.headers)
+            ping.edit.sender(Course(revision, tags=_PING_TAGS, settle=self._charge_ping))
 
     def _charge_ping(self, call: Call) -> None:
         """The saving of the autopilot includes the hits that pings bought."""
@@ -163,17 +158,8 @@ def _state_file(key: bytes | None, switches: Switches) -> Path | None:
     return data_folder() / "learned" / Fingerprinter(key).name(f"{switches.optimize} {switches.stable_tools}")
 
 
-def _revision(edit: Edit, headers: dict[str, str]) -> Revision | None:
-    return Revision(edit.body, headers) if edit.changed else None
-
-
-def _added_headers(edit: Edit, exchange: Exchange) -> dict[str, str]:
-    """An effort change within a conversation may need a beta flag, which follows the client's own."""
-    if (prompt := edit.as_sent.prompt) is None:
-        return {}
-    conversation = Conversation(open_object(edit.body), prompt.dialect)
-    betas = conversation.with_beta((exchange.request_headers or {}).get(BETA_HEADER, ""))
-    return {BETA_HEADER: betas} if betas and conversation.levels() else {}
+def _revision(edit: Edit) -> Revision | None:
+    return Revision(edit.body, edit.headers) if edit.changed else None
 
 
 @lru_cache(maxsize=256)

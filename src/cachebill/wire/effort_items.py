@@ -55,6 +55,11 @@ class Conversation:
         names = [name.strip() for name in (*betas.split(","), self._layout.effort_item_beta)]
         return ",".join(dict.fromkeys(filter(None, names)))
 
+    def needed_headers(self, sent: dict[str, str]) -> dict[str, str]:
+        """What its effort items need set, given the client's own headers in lower case."""
+        betas = self.with_beta(sent.get(BETA_HEADER, ""))
+        return {BETA_HEADER: betas} if betas and self.levels() else {}
+
 
 def effort_in_force(body: dict[str, Any]) -> str:
     """What the last effort item sets, or else the top of the request."""
