@@ -22,8 +22,8 @@ def ask(times=1):
 
 @pytest.fixture
 def run(provider):
-    def run_script(script):
-        code = PRELUDE.format(ask=ASK) + textwrap.dedent(script)
+    def run_script(script, first=""):
+        code = first + PRELUDE.format(ask=ASK) + textwrap.dedent(script)
         return subprocess.run(
             [sys.executable, "-c", code, provider.url], capture_output=True, text=True, timeout=60
         )
@@ -42,6 +42,11 @@ def run(provider):
 def test_ending_loses_no_finished_call(ending, code, run):
     done = run(f"ask(20); {ending}")
     assert (done.returncode, done.stderr, len(stored())) == (code, "", 20)
+
+
+def test_a_call_from_an_exit_handler_that_runs_after_ours_is_stored(run):
+    done = run("ask()", first="import atexit; atexit.register(lambda: ask())")
+    assert (done.stderr, len(stored())) == ("", 2)
 
 
 def test_sigterm_in_the_middle_of_metering_waits_for_it(run):

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import gzip
 import json
 import socket
 import sqlite3
@@ -9,8 +10,11 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from functools import partial
+from pathlib import Path
 
 import anthropic
+import anyio
 import httpx
 import httpx2
 import openai
@@ -140,6 +144,54 @@ def test_tags_nest_and_follow_work_into_tasks_threads_and_executors(provider):
         thread.join()
         assert seen[-1].tags == expected
         assert pool.submit(tags_of_a_call).result() == tags_of_a_call() == {"app": "shop", "tier": "none"}
+
+
+def test_a_worker_thread_does_not_lend_its_first_callers_tags_to_the_next(provider):
+    ask = partial(cachebill.wrap(claude(provider)).messages.create, **ASK)
+
+    async def tagged():
+        with cachebill.tags(customer="acme"):
+            await anyio.to_thread.run_sync(ask)
+
+    # As in a server, the second request's context has never met a tag.
+    async def serve():
+        await asyncio.create_task(tagged())
+        await anyio.to_thread.run_sync(ask)
+
+    asyncio.run(serve())
+    assert [call.tags for call in stored()] == [{"customer": "acme"}, {}]
+
+
+def test_project_and_session_tags_can_be_reported_by(provider, cli):
+    cachebill.wrap(claude(provider), tags={"project": "apollo", "session": "s-42"}).messages.create(**ASK)
+    cachebill.flush()
+    report = cli("report", "--by", "project,session").stdout
+    assert "apollo" in report and "s-42" in report
+
+
+def test_a_redirect_is_no_call_and_a_gateways_error_page_is_no_lower_bound(provider):
+    provider.will(Reply(307, b"", {"location": "/v1/messages"}), Reply(502, b"<html>"))
+    cachebill.wrap(httpx.Client(follow_redirects=True)).post(f"{provider.url}/v1/messages", json=ASK)
+    assert [(call.status, call.cost, call.usage.lower_bound) for call in stored()] == [(502, 0, False)]
+
+
+def test_a_request_that_unpacks_to_too_much_passes_unread(provider, expected_faults):
+    body = gzip.compress(b"{" + b" " * 65 * 2**20 + b"}", 1)
+    provider.will(Reply(body=b'{"model": "m", "usage": {"input_tokens": 5, "output_tokens": 1}}'))
+    client = cachebill.wrap(httpx.Client(headers={"content-encoding": "gzip"}))
+    client.post(f"{provider.url}/v1/messages", content=body)
+    assert provider.received[0].body == body and [call.tokens.input for call in stored()] == [5]
+    expected_faults.add("reading a request")
+
+
+def test_calls_go_to_a_new_ledger_once_the_old_one_is_deleted(provider):
+    client = cachebill.wrap(claude(provider))
+    client.messages.create(**ASK)
+    cachebill.flush()
+    for file in Path(ledger_location()).parent.glob("ledger.*"):
+        file.unlink()
+    answer = client.messages.create(**ASK)
+    assert [call.response_id for call in stored()] == [answer.id]
 
 
 def test_on_call_has_the_diagnosed_call_before_the_sdk_returns(provider):

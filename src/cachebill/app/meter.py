@@ -3,6 +3,8 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -51,6 +53,7 @@ class Meter:
         self.outbox = Backlog("ledger", self._store, _MOST_UNSTORED_CALLS, self._close, interval)
         self._diagnoser = Diagnoser()
         self._ledger: Ledger | None = None
+        self._file_id: int | None = None
         self._ledger_lock = threading.RLock()
         self.key: bytes | None = None  # the ledger's, once it could be opened
         self._catalog = catalog_version()
@@ -98,10 +101,13 @@ class Meter:
 
     def _store(self, calls: list[Call]) -> None:
         with self._ledger_lock:
+            if _file_id(self.location) != self._file_id:  # SQLite would go on writing to a deleted file
+                self._close()
             (self._ledger or self._open()).add(calls, self._catalog)
 
     def _open(self) -> Ledger:
         ledger = self._ledger = open_ledger(self.location, _LEDGER_PATIENCE)
+        self._file_id = _file_id(self.location)
         if ledger.key != self.key:
             self.key = ledger.key
             with self.lock:
@@ -123,6 +129,12 @@ class Meter:
     def after_fork(self) -> None:
         self.lock.release()
         self._ledger_lock.release()
+
+
+def _file_id(location: str) -> int | None:
+    with suppress(OSError):
+        return Path(location).stat().st_ino
+    return None
 
 
 def _read(exchange: Exchange) -> Call | None:

@@ -9,12 +9,11 @@ from typing import Any, Self
 from cachebill.app.faults import Guard, faults
 from cachebill.core.call import Exchange
 from cachebill.live.course import Course
-from cachebill.live.encoding import Decoder, decoder_for
+from cachebill.live.encoding import LARGEST_BODY, Decoder, decoder_for
 from cachebill.live.line import AnyLine, CannotReviseError, Response
 from cachebill.live.process import open_answers, watch_worker_exit
 from cachebill.wire.thinning import thin_stream
 
-LARGEST_BODY = 64 * 2**20
 _THIN_ABOVE = 8 * 2**10
 _STREAM_TYPES = ("text/event-stream", "application/vnd.amazon.eventstream")
 
@@ -61,6 +60,8 @@ class Attempt:
             self.exchange.status = status
             if self._course.is_refused(status):
                 self.refused = self._close()
+            elif 300 <= status < 400:  # the request that follows the redirect is the call
+                self._close()
             elif self._course.on_accepted and status < 300:
                 self._course.on_accepted()
             named = self.exchange.response_headers = {name.lower(): value for name, value in headers}

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -10,6 +10,8 @@ from cachebill.core.errors import InputError
 
 Decoder = Callable[[bytes], bytes]
 
+LARGEST_BODY = 64 * 2**20
+_SLICE = 512  # of compressed bytes, which can swell many thousand times
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 # Encoding: the module that reads it, and how to start a decoder.
 _DECODERS: dict[str, tuple[str, Callable[[], Decoder]]] = {
@@ -31,7 +33,17 @@ def decoder_for(encoding: str) -> Decoder:
     name = encoding.strip().lower() or "identity"
     if name not in _readable():
         raise InputError(f"cannot read the content encoding {name!r}")
-    return _DECODERS[name][1]()
+    decode = _DECODERS[name][1]()
+    return decode if name == "identity" else partial(_within_limit, decode)
+
+
+def _within_limit(decode: Decoder, chunk: bytes) -> bytes:
+    plain = bytearray()
+    for start in range(0, len(chunk), _SLICE):
+        plain += decode(chunk[start : start + _SLICE])
+        if len(plain) > LARGEST_BODY:
+            raise InputError("the body unpacks to more than 64 MiB")
+    return bytes(plain)
 
 
 def readable_only(accept_encoding: str) -> str:

@@ -26,6 +26,7 @@ _NOT_TO_INTERRUPT = {
 }
 
 open_answers: set[Listener] = set()
+finished = threading.Event()
 at_exit: list[Callable[[], None]] = []
 _meters: dict[str, Meter] = {}
 _recorders: dict[Path, Recorder] = {}
@@ -74,6 +75,7 @@ def finish() -> None:
         step()
     for backlog in backlogs():
         backlog.report_loss()
+    finished.set()
 
 
 @cache
@@ -107,6 +109,7 @@ def _after_fork() -> None:
 def _start_child() -> None:
     _after_fork()
     open_answers.clear()
+    finished.clear()
     for backlog in backlogs():
         backlog.reset()
 

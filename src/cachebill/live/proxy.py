@@ -12,8 +12,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from cachebill.live import tagging
 from cachebill.live.aiohttp_line import MeteredSession
-from cachebill.live.attempt import LARGEST_BODY
-from cachebill.live.encoding import readable_only
+from cachebill.live.encoding import LARGEST_BODY, readable_only
 from cachebill.live.listen import TOKEN_HEADER
 from cachebill.live.metrics import Metrics, unstored
 from cachebill.live.tap import Tap

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any
 from urllib.parse import unquote
 
 HEADER = "x-cachebill-tags"
 _MOST_TAGS = 64
 _LONGEST = 256
-_INHERITED = "_cachebill_tags"
 _tags: ContextVar[dict[str, str]] = ContextVar("cachebill_tags")
 
 
@@ -28,7 +27,7 @@ def tags(**values: object) -> Iterator[None]:
 
 
 def current_tags() -> dict[str, str]:
-    return _tags.get(getattr(threading.current_thread(), _INHERITED, {}))
+    return _tags.get({})
 
 
 def clean_tags(values: Mapping[str, object]) -> dict[str, str]:
@@ -60,6 +59,11 @@ def using_tags(values: dict[str, str]) -> Iterator[None]:
         _tags.set(before)  # `reset` fails where a generator ends in another context
 
 
+def _run_tagged(values: dict[str, str], job: Callable[[], Any]) -> Any:
+    with using_tags(values):
+        return job()
+
+
 @cache
 def _follow_into_threads() -> None:
     """Tasks inherit context variables, but threads and executors do not, so hand the tags over."""
@@ -69,7 +73,8 @@ def _follow_into_threads() -> None:
     @wraps(start)
     def start_tagged(thread: threading.Thread) -> None:
         if values := current_tags():
-            setattr(thread, _INHERITED, values)
+            # Only its own context gets them: anyio's workers run each job in the submitter's.
+            thread.run = partial(_run_tagged, values, thread.run)  # type: ignore[method-assign]
         start(thread)
 
     @wraps(submit)
@@ -78,13 +83,8 @@ def _follow_into_threads() -> None:
     ) -> Future[Any]:
         if not (values := current_tags()):
             return submit(pool, job, *args, **kwargs)
-
-        def tagged_job() -> Any:
-            with using_tags(values):
-                return job(*args, **kwargs)
-
         with using_tags({}):  # a worker started now will serve other callers later
-            return submit(pool, tagged_job)
+            return submit(pool, _run_tagged, values, partial(job, *args, **kwargs))
 
     threading.Thread.start = start_tagged  # type: ignore[method-assign,assignment]
     ThreadPoolExecutor.submit = submit_tagged  # type: ignore[method-assign,assignment]

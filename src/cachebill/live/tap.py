@@ -23,7 +23,7 @@ from cachebill.live.course import Course
 from cachebill.live.encoding import decoder_for
 from cachebill.live.line import AnyLine, AsyncLine, Line, Request, Response
 from cachebill.live.pilot import Sender, shared_pilot
-from cachebill.live.process import shared_meter, shared_recorder
+from cachebill.live.process import finished, flush, shared_meter, shared_recorder
 from cachebill.live.tagging import clean_tags, current_tags
 from cachebill.sources.http import safe_headers, without_secrets
 
@@ -169,6 +169,8 @@ class Tap:
                 self._on_call(call)
             except Exception:
                 _log.exception("cachebill: on_call raised")
+        if finished.is_set() and not self.meter.busy_here:  # made by an exit handler that runs after ours
+            flush()
 
 
 def _json_body(request: Request) -> bytes | None:

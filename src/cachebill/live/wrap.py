@@ -7,6 +7,7 @@ from inspect import iscoroutinefunction
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from cachebill.app.editor import Switches
+from cachebill.app.faults import faults
 from cachebill.cache.keepwarm import DAILY_CAP
 from cachebill.core.call import Call
 from cachebill.core.errors import InputError
@@ -121,6 +122,8 @@ def _hook_mistral(client: Any, tap: Tap) -> None:
 
 def _hook_google(client: Any, tap: Tap) -> None:
     api = client._api_client
+    if getattr(api, "_use_google_auth_sync", bool)():
+        faults.report("metering", "google-genai's calls with a client certificate are not metered")
     _meter_attribute(api, "_httpx_client", tap)
     _meter_attribute(api, "_async_httpx_client", tap)
     # The SDK's own async client only passes requests on, to one client for each event loop.

@@ -148,7 +148,6 @@ def _interpret(exchange: Exchange, tree: PromptTree | None, format: Format, log:
         return None
     if call:
         call.record = exchange_record(exchange, call.response_id, log.line)
-        call.project = call.tags.get("project", "")
         call.id = call.id or f"{Path(log.name).name}:{log.line}"
     elif not exchange.url:
         log.skip("it has no usage and names no model")

@@ -78,7 +78,7 @@ def _assemble(exchange: Exchange, route: Route, body: Body, final: bool) -> Call
     usage = _usage(exchange, host, body, answer)
     call = Call(exchange.id or response_id, exchange.started, host.id, model, usage)
     if usage:
-        usage.lower_bound = not final
+        usage.lower_bound = not final and exchange.status < 400
         _add_terms(usage, route, asked)
         if host.unsplit_writes:
             _split_writes(usage, exchange.request)
@@ -90,12 +90,14 @@ def _assemble(exchange: Exchange, route: Route, body: Body, final: bool) -> Call
         call.effort = text_at(body, "reasoning", "effort")
     if requested and requested != model and not same_model(requested, model):
         call.requested_model = requested
-    call.session = exchange.sequence
     call.account = exchange.account
     call.status = exchange.status
     call.committed = exchange.committed
     call.first_byte_ms = exchange.first_byte_ms
     call.labels = exchange.tags
+    # As keys of a report, these two names mean the call's fields, which would hide the tags.
+    call.session = exchange.sequence or call.tags.get("session", "")
+    call.project = call.tags.get("project", "")
     return call
 
 
