@@ -51,6 +51,7 @@ def total(cli, *paths):
         ("request.temperature", b"NaN"),
         ("response.logprobs", b'["NaN \\" NaN", -Infinity]'),
         ("request.system", b"-1"),
+        ("request.tools", b'["bare text"]'),
         ("request.system", b"[[]]"),
         ("request.messages.0", b'"bare text"'),
         ("request.messages.0.content", b'[{"number": 1e999}]'),
@@ -95,9 +96,10 @@ def test_an_absurd_count_is_reported_and_stops_no_import(cli, home, where, flaw)
     assert total(cli)["calls"] == 1
 
 
-def test_tools_may_appear_where_the_system_prompt_came_first(cli, home):
+@pytest.mark.parametrize("tool", [{"name": "search"}, "bare text"])
+def test_tools_may_appear_where_the_system_prompt_came_first(cli, home, tool):
     first, response = REQUEST | MARKER, answer(fresh=3, write=3000)
-    second = first | {"tools": [{"name": "search"}]}
+    second = first | {"tools": [tool]}
     write(home / "log", exchange("a", 0, response, request=first), exchange("b", 9, response, request=second))
     assert cli("audit", "log").exit_code == 0
 

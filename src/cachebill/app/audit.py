@@ -103,8 +103,8 @@ def _gap_notes(calls: list[Call]) -> list[str]:
         return []
     differing, largest = sum(len(gap.call_ids) for gap in gaps), gaps[0]
     return [
-        f"The stated cost, which is used, differs from ours for {differing:,} of the calls; "
-        f"most for {largest.model} at {largest.provider}: {largest.reason}. See `cachebill prices check`."
+        f"The stated cost, which is used, differs from ours for {differing:,} of the calls, "
+        f"the most for {largest.model} at {largest.provider}: {largest.reason}. See `cachebill prices check`."
     ]
 
 

@@ -122,7 +122,7 @@ class ItemReader:
         present = {name: part[name] for name in sorted(part) if part[name] is not None}
         is_text = isinstance(present.get("text"), str) and present.keys() <= _PLAIN_TEXT
         measure = _Measure()
-        if is_text and role != "tool":
+        if is_text and role != "tool" and level is not Level.TOOLS:
             kind, text = "text", present["text"].encode()
             size, filled = len(text), bool(text.strip())
         else:
