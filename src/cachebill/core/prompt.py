@@ -52,7 +52,8 @@ class Block(Struct, eq=False, gc=False):
         self.text = None
 
 
-class Node(Struct, eq=False, gc=False):
+# Without `gc=False`: only for collected types does Python free a long chain without recursing.
+class Node(Struct, eq=False):
     """A prefix: one block and all before it. Equal prefixes have equal ids, in every process."""
 
     id: int
