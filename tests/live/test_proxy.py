@@ -216,6 +216,11 @@ def test_a_planted_key_and_prompt_are_nowhere_to_be_found(_shared, provider, pro
     assert not any(secret.encode() in shown for secret in (KEY, PROMPT, ANSWER))
 
 
+@pytest.mark.parametrize(("host", "status"), [("shop.example", 403), ("host.docker.internal:8787", 200)])
+def test_without_a_token_the_metrics_are_for_local_names_only(host, status, proxy):
+    assert raw_request(proxy, "GET", "/metrics", headers={"host": host})[0].status == status
+
+
 def test_with_a_token_only_health_is_open(provider, home):
     with running_proxy(home, "--token", "sesame", "--upstream", f"anthropic={provider.url}") as proxy:
         for path, headers, status in [

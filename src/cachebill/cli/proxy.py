@@ -5,9 +5,9 @@ import logging
 
 import click
 
+from cachebill.app.access import address_of, listen
 from cachebill.app.editor import Switches
 from cachebill.cli.switches import switch_options
-from cachebill.live.listen import address_of, listen
 from cachebill.live.metrics import Metrics
 from cachebill.live.serve import serve
 from cachebill.live.tap import Tap

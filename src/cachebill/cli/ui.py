@@ -4,11 +4,11 @@ import os
 
 import click
 
+from cachebill.app.access import address_of, listen
 from cachebill.app.dashboard.feed import Feed
 from cachebill.cli import options
 from cachebill.core.query import Selection
 from cachebill.live.dashboard import serve
-from cachebill.live.listen import address_of, listen
 from cachebill.views.html.served import Pages
 from cachebill.views.html.words import source_name
 

@@ -1,20 +1,17 @@
 """Who may see the dashboard: this machine's own browser, or whoever has the token."""
 
-from hmac import compare_digest
 from secrets import token_hex
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from cachebill.live.listen import TOKEN_HEADER, is_loopback
+from cachebill.app.access import carries_token, is_secret, names_this_machine
 from cachebill.views.html.render import render
 
 
 @web.middleware
 async def check_host(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """A site can point its own name at loopback to read the pages, but it cannot hide that name."""
-    host = request.headers.get("host", "").lower()
-    if not is_loopback(host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]):
+    if not names_this_machine(request.headers):
         raise web.HTTPForbidden(text="Open the dashboard as localhost, or start it with --token.")
     return await handler(request)
 
@@ -30,22 +27,15 @@ class TokenGuard:
     @web.middleware
     async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         typed = (await request.post()).get("token") or request.query.get("token")
-        if _same(typed, self._token):
+        if is_secret(typed, self._token):
             page = request.rel_url.without_query_params("token")
             location = f"./{page.raw_name}?{page.raw_query_string}".removesuffix("?")
             response = web.Response(status=303, headers={"location": location})
             response.set_cookie(self._cookie, self._pass, httponly=True, samesite="Lax")
             return response
-        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-        sent = request.headers.get(TOKEN_HEADER, bearer)
-        if _same(sent, self._token) or _same(request.cookies.get(self._cookie), self._pass):
+        has_pass = is_secret(request.cookies.get(self._cookie), self._pass)
+        if has_pass or carries_token(request.headers, self._token, or_as_bearer=True):
             return await handler(request)
         return web.Response(
             status=401, text=render("token_page", wrong=bool(typed)), content_type="text/html"
         )
-
-
-def _same(offered: object, secret: str) -> bool:
-    return isinstance(offered, str) and compare_digest(
-        offered.encode(errors="replace"), secret.encode(errors="replace")
-    )

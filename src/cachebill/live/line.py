@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import Protocol, TypeVar
-from urllib.parse import parse_qs
 
 from msgspec import Struct
 
@@ -13,7 +12,6 @@ _Followed = TypeVar("_Followed", contravariant=True)
 STALE_HEADERS = ("content-length", "content-encoding", "idempotency-key")
 # What AWS Signature Version 4 adds to a request.
 SIGNATURE_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
-_CREDENTIAL_HEADERS = ("x-api-key", "api-key", "x-goog-api-key", "authorization")
 
 
 class Request(Struct, frozen=True):
@@ -27,14 +25,6 @@ class Request(Struct, frozen=True):
     def signed(self) -> bool:
         """Whether the signature covers the body."""
         return self.headers.get("authorization", "").startswith("AWS4-")
-
-    @property
-    def credential(self) -> str:
-        """The key or token, wherever the provider takes it."""
-        for name in _CREDENTIAL_HEADERS:
-            if value := self.headers.get(name):
-                return value.rpartition(" ")[2]
-        return parse_qs(self.url.partition("?")[2]).get("key", [""])[0]
 
     def __repr__(self) -> str:
         return "Request(...)"

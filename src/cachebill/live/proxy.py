@@ -1,7 +1,6 @@
 """The metering proxy: `/<provider>/...` goes to that provider, byte for byte and chunk by chunk."""
 
 import asyncio
-import hmac
 import time
 from collections.abc import AsyncIterator, Mapping
 from urllib.parse import unquote
@@ -10,10 +9,10 @@ from aiohttp import ClientError, ClientResponse, ClientSession, web
 from multidict import CIMultiDict
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from cachebill.app.access import TOKEN_HEADER, carries_token, names_this_machine
 from cachebill.live import tagging
 from cachebill.live.aiohttp_line import MeteredSession
 from cachebill.live.encoding import LARGEST_BODY, readable_only
-from cachebill.live.listen import TOKEN_HEADER
 from cachebill.live.metrics import Metrics, unstored
 from cachebill.live.tap import Tap
 from cachebill.live.upstreams import OWN_PATHS, Upstream
@@ -44,7 +43,7 @@ class Proxy:
         }
         self._inbox = tap.meter.inbox
         self._metrics = metrics
-        self._token = token.encode()
+        self._token = token
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path, _, query = request.raw_path.partition("?")
@@ -52,9 +51,12 @@ class Proxy:
         if name in OWN_PATHS and name != "metrics":
             waiting, dropped = unstored()
             return web.json_response({"status": "ok", "waiting_calls": waiting, "dropped_calls": dropped})
-        if not self._admits(request, name):
+        # On other paths, the bearer token is the provider's key.
+        if self._token and not carries_token(request.headers, self._token, or_as_bearer=name == "metrics"):
             return _error(401, f"send the proxy's token in the {TOKEN_HEADER} header")
         if name == "metrics":
+            if not (self._token or names_this_machine(request.headers)):
+                return _error(403, "ask for the metrics at localhost, or start the proxy with --token")
             await asyncio.to_thread(self._inbox.flush, time.monotonic() + 1)
             return web.Response(
                 body=self._metrics.render(), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4}
@@ -69,14 +71,6 @@ class Proxy:
         if request.headers.get("upgrade", "").lower() == "websocket":
             return _error(501, "WebSockets are not forwarded; connect to the provider directly")
         return await self._forward(request, name, slash + rest, query)
-
-    def _admits(self, request: web.BaseRequest, name: str) -> bool:
-        if not self._token:
-            return True
-        offered = request.headers.get(TOKEN_HEADER)
-        if offered is None and name == "metrics":  # elsewhere, this header holds the provider's key
-            offered = request.headers.get("authorization", "").removeprefix("Bearer ")
-        return hmac.compare_digest((offered or "").encode(errors="replace"), self._token)
 
     async def _forward(
         self, request: web.BaseRequest, name: str, path: str, query: str

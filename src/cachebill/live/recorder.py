@@ -10,9 +10,9 @@ from cachebill.app.backlog import Backlog
 from cachebill.core.call import Exchange
 from cachebill.ledger.private_files import create_private
 from cachebill.sources.formats.exchange_log import to_line
+from cachebill.wire.credentials import REDACTED, without_credential
 
 _MOST_WAITING_BYTES = 128 * 2**20
-_SHORTEST_KEY = 8
 # Requests carry the tokens of remote MCP servers.
 _TOKEN_FIELD = re.compile(rb'("(?:authorization_token|[Aa]uthorization)"\s*:\s*")(?:[^"\\]|\\.)*')
 
@@ -27,9 +27,7 @@ class Recorder:
 
     def add(self, exchange: Exchange, credential: str) -> None:
         line = to_line(replace(exchange, request_headers=None, response_headers=None))
-        line = _TOKEN_FIELD.sub(rb"\1[redacted]", line)
-        if len(credential) >= _SHORTEST_KEY:  # providers quote a rejected key in their error
-            line = line.replace(credential.encode(errors="replace"), b"[redacted]")
+        line = without_credential(_TOKEN_FIELD.sub(rb"\1" + REDACTED, line), credential)
         self.backlog.add(line, len(line))
 
     def _append(self, lines: list[bytes]) -> None:

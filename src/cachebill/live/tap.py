@@ -26,6 +26,7 @@ from cachebill.live.pilot import Sender, shared_pilot
 from cachebill.live.process import finished, flush, shared_meter, shared_recorder
 from cachebill.live.tagging import clean_tags, current_tags
 from cachebill.sources.http import safe_headers, without_secrets
+from cachebill.wire.credentials import credential_in
 
 # Access tokens change every hour, so they do not identify an account.
 _SHORT_LIVED = ("ya29.", "eyJ", "sk-ant-oat", "bedrock-api-key-")
@@ -119,7 +120,7 @@ class Tap:
     def _draft(self, line: AnyLine[Any]) -> _Draft | None:
         with Guard("metering"):
             request = line.describe()
-            credential = request.credential
+            credential = credential_in(request.headers, request.url)
             lasting = credential and not request.signed and not credential.startswith(_SHORT_LIVED)
             exchange = Exchange(
                 url=without_secrets(request.url),

@@ -18,6 +18,7 @@ from cachebill.lab.emulator.provider import Provider, Served
 from cachebill.wire.answer import Body
 from cachebill.wire.bodies import text_at
 from cachebill.wire.chat.reply import ChatWriter
+from cachebill.wire.credentials import credential_in
 from cachebill.wire.replies import endpoint_at
 from cachebill.wire.reply import Wishes, Writer
 
@@ -25,7 +26,6 @@ LATENCY = 0.05  # seconds
 # Even without latency, two calls that name the same start do not see each other's entries.
 _LEAST_LATENCY = 1e-5
 _LARGEST_REQUEST = 64 * 2**20
-_KEY_HEADERS = ("x-api-key", "x-goog-api-key", "authorization")
 
 
 class _Advance(Struct, forbid_unknown_fields=True):
@@ -111,13 +111,11 @@ class Emulator:
         return _json(served.body, exchange.status, exchange.response_headers)
 
     def _serve(self, request: web.Request, exchange: Exchange, writer: Writer) -> Served:
-        key = next(filter(None, map(request.headers.get, _KEY_HEADERS)), request.query.get("key", ""))
+        key = credential_in(request.headers, request.raw_path)
         try:
             if TIME_HEADER in request.headers:
                 exchange.started = self._clock.reach(float(request.headers[TIME_HEADER]))
-            return self._provider.serve(
-                structs.replace(exchange, account=key.removeprefix("Bearer ")), writer
-            )
+            return self._provider.serve(structs.replace(exchange, account=key), writer)
         except (ValueError, RecursionError) as error:
             exchange.status = 400
             return Served(writer.error(400, str(error)), Wishes())

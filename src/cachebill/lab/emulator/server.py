@@ -1,16 +1,15 @@
 """Run an emulator on loopback, in a thread of its own."""
 
 import asyncio
-import socket
 from pathlib import Path
 from threading import Thread
 from typing import Any, Self
 
 from aiohttp import web
 
+from cachebill.app.access import address_of, listen
 from cachebill.app.traffic import open_traffic
 from cachebill.core.call import Call
-from cachebill.core.errors import CachebillError
 from cachebill.core.query import Selection
 from cachebill.lab.emulator.emulator import Emulator
 
@@ -23,11 +22,8 @@ class RunningEmulator(Emulator):
     def __init__(self, port: int = 0, log: Path | None = None, **options: Any) -> None:
         super().__init__(log=log, **options)
         self.log = log
-        try:
-            self._listener = socket.create_server((_LOOPBACK, port))
-        except OSError as error:
-            raise CachebillError(f"cannot listen on port {port}: {error.strerror}. Try --port") from None
-        self.url = f"http://{_LOOPBACK}:{self._listener.getsockname()[1]}"
+        self._listener = listen(_LOOPBACK, port)
+        self.url = address_of(_LOOPBACK, self._listener)
 
     def url_for(self, host: str) -> str:
         """The base URL at which it acts as this host of the catalog, such as a router."""

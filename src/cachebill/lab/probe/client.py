@@ -12,11 +12,11 @@ from cachebill.core.call import Exchange
 from cachebill.lab.emulator.headers import TIME_HEADER
 from cachebill.lab.probe.target import Target
 from cachebill.sources.http import http_date
+from cachebill.wire.credentials import without_credential
 
 _TIMEOUT_SECONDS = 300
 _LARGEST_ANSWER = 16 * 2**20
 _LATEST_TIME = 2**33
-_SHORTEST_KEY = 8
 _RETRY_AFTER = "retry-after"
 
 
@@ -65,13 +65,11 @@ def send(target: Target, exchange: Exchange, emulated: float | None) -> Failure:
     try:
         with _open(request) as response:
             exchange.first_byte_ms = round(1000 * (time.monotonic() - began), 3)
-            answer = response.read(_LARGEST_ANSWER)
+            answer = without_credential(response.read(_LARGEST_ANSWER), target.key)
     except URLError as error:
         return Failure(f"no connection ({error.reason})", was_delivered=False)
     except (OSError, HTTPException) as error:
         return Failure(f"no whole answer ({type(error).__name__})")
-    if len(target.key) >= _SHORTEST_KEY:  # providers quote a rejected key in their error
-        answer = answer.replace(target.key.encode(), b"[redacted]")
     kept = (target.host.upstream_header, target.host.model_header, _RETRY_AFTER, TIME_HEADER)
     exchange.response_headers = {name: value for name in kept if (value := response.headers.get(name))}
     exchange.status, exchange.response, exchange.interrupted = response.status or 0, answer, False
