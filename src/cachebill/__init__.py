@@ -4,6 +4,7 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from cachebill import testing as testing
     from cachebill.app.audit import audit as audit
     from cachebill.app.cost import cost as cost
     from cachebill.app.effort import effort as effort
@@ -30,6 +31,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> object:
+    if name == "testing":
+        return import_module("cachebill.testing")
     if name not in _HOMES:
         raise AttributeError(f"module 'cachebill' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"cachebill.{_HOMES[name]}"), name)

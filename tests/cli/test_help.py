@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -54,6 +55,13 @@ def test_check_shows_amounts_in_another_currency(cli, configure):
         for code in ("USD", "EUR")
     )
     assert euros == pytest.approx(dollars / 2, abs=0.01)
+
+
+def test_replay_adds_another_currency_to_the_dollars(cli, configure):
+    configure("[currency]\nper_usd = { EUR = 0.5 }")
+    result = cli("replay", "--example", "--policy", "no-cache", "--currency", "EUR", "--json")
+    row = json.loads(result.stdout)["policies"][-1]
+    assert (row["currency"], float(row["saving"])) == ("EUR", pytest.approx(float(row["saving_usd"]) / 2))
 
 
 @pytest.mark.parametrize(

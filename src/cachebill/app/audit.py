@@ -1,6 +1,7 @@
 """The bill, what the cache lost, and alerts."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -65,7 +66,8 @@ def audit(
     """What `cachebill audit` shows, for these files and folders or else for the ledger."""
     selection = make_selection(since, until, timezone, (where or {}).items())
     warnings: list[str] = []
-    result = make_audit(open_traffic(paths, warn=warnings.append), selection, currency.upper())
+    with closing(open_traffic(paths, warn=warnings.append)) as traffic:
+        result = make_audit(traffic, selection, currency.upper())
     result.warnings = warnings
     return result
 

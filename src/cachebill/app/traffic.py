@@ -32,6 +32,9 @@ class FileTraffic:
     def tag_keys(self) -> list[str]:
         return sorted({key for call in self._calls if call.labels for key in call.labels})
 
+    def close(self) -> None:
+        """The files were closed when they had been read."""
+
 
 def open_traffic(
     paths: Sequence[PathLike],

@@ -84,6 +84,7 @@ def traffic_from(paths: tuple[str, ...], diagnosed: bool = True) -> Traffic:
         traffic = open_traffic(paths, diagnosed=diagnosed, progress=progress, warn=warnings.append)
     for warning in warnings:
         warn(warning)
+    click.get_current_context().call_on_close(traffic.close)
     return traffic
 
 

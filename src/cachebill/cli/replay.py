@@ -14,7 +14,7 @@ from cachebill.core.query import Selection, Traffic
 from cachebill.sources.formats.exchange_log import to_line
 from cachebill.sources.problems import Problems
 from cachebill.views.data import write_csv, write_json
-from cachebill.views.replay import COLUMNS, outcome_record, replay_lines, replay_record
+from cachebill.views.replay import policy_records, replay_lines, replay_record
 from cachebill.views.terminal import show, warn
 
 
@@ -57,15 +57,18 @@ def command(
     """
     paths = options.example_or(paths, example)
     traffic = _emit(paths, policies, emit, switches, selection) if emit else options.traffic_from(paths)
-    result = replay(traffic, selection, switches, policies, currency if output == "text" else "USD")
-    if not result.calls:
+    shown = replay(traffic, selection, switches, policies, currency)
+    if not shown.calls:
         show([options.advice_when_empty(paths, selection)], err=output != "text")
+    if output == "text":
+        show(replay_lines(shown, currency) if shown.calls else ())
+        return
+    dollars = shown if currency == "USD" else replay(traffic, selection, switches, policies)
+    records = policy_records(dollars, shown, currency)
     if output == "json":
-        write_json(replay_record(result))
-    elif output == "csv":
-        write_csv(COLUMNS, [outcome_record(result, outcome) for outcome in result.outcomes])
-    elif result.calls:
-        show(replay_lines(result, currency))
+        write_json(replay_record(dollars) | {"policies": records})
+    else:
+        write_csv(list(records[0]), records)
 
 
 def _emit(

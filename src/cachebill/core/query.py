@@ -118,3 +118,5 @@ class Traffic(Protocol):
 
     def tag_keys(self) -> list[str]:
         """The names of all tags that any call has, sorted."""
+
+    def close(self) -> None: ...

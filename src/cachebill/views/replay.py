@@ -5,8 +5,6 @@ from cachebill.views import figures
 from cachebill.views.data import Record, money_text
 from cachebill.views.terminal import notes, table
 
-COLUMNS = ("policy", "cost_usd", "input_cost_usd", "saving_usd", "hit_rate", "times_floor", "pings")
-
 
 def replay_lines(replay: Replay, currency: str) -> list[str]:
     header = ("policy", f"bill {currency}", "of it input", "saves", "hit rate", "× floor")
@@ -47,7 +45,15 @@ def replay_notes(replay: Replay, currency: str) -> list[str]:
     return sentences
 
 
-def outcome_record(replay: Replay, outcome: Outcome) -> Record:
+def policy_records(dollars: Replay, shown: Replay, currency: str) -> list[Record]:
+    records = [_outcome_record(dollars, outcome) for outcome in dollars.outcomes]
+    if currency != "USD":
+        for record, one in zip(records, shown.outcomes, strict=True):
+            record.update(currency=currency, cost=money_text(one.cost), saving=money_text(shown.saving(one)))
+    return records
+
+
+def _outcome_record(replay: Replay, outcome: Outcome) -> Record:
     return {
         "policy": outcome.policy,
         "cost_usd": money_text(outcome.cost),
@@ -67,5 +73,4 @@ def replay_record(replay: Replay) -> Record:
         "unpriced_calls": replay.unpriced,
         "billed_usd": money_text(replay.billed),
         "model_error": replay.model_error,
-        "policies": [outcome_record(replay, outcome) for outcome in replay.outcomes],
     }
