@@ -1,10 +1,20 @@
-"""Write the catalog's own files so that no reader ever sees half of one."""
+"""Read the data files that ship with the catalog, and write those that it keeps."""
 
 import os
+import tomllib
+from decimal import Decimal
 from pathlib import Path
+from typing import Any
+
+DATA = Path(__file__).with_name("data")
+
+
+def read_shipped(name: str) -> dict[str, Any]:
+    return tomllib.loads((DATA / name).read_text("utf-8"), parse_float=Decimal)
 
 
 def replace_file(path: Path, content: bytes) -> None:
+    """No reader ever sees half of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{path.name}.{os.urandom(6).hex()}.part")
     try:

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Struct
 
+from cachebill.catalog.files import read_shipped
 from cachebill.catalog.settings import load_settings
-from cachebill.catalog.shipped import read_shipped
 from cachebill.core.errors import InputError, SettingsError
 
 UNKNOWN_HOST = "unknown"

@@ -13,12 +13,12 @@ from xxhash import xxh3_64_hexdigest
 from cachebill.catalog.base_prices import base_list, base_providers, base_version
 from cachebill.catalog.exchange_rates import history_file, load_exchange_rate, load_fixed_rates
 from cachebill.catalog.fetched import load_fetched
+from cachebill.catalog.files import read_shipped
 from cachebill.catalog.hosts import Host, host_named, load_hosts, maker_of, matches
 from cachebill.catalog.names import model_key, spellings, without_vendor
 from cachebill.catalog.price_rows import SECOND_HAND, Discount, Price, read_prices
 from cachebill.catalog.price_rules import load_price_rule_rows
 from cachebill.catalog.settings import FILE_NAME, load_settings
-from cachebill.catalog.shipped import read_shipped
 from cachebill.core.errors import SettingsError
 
 

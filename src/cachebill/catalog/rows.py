@@ -4,11 +4,11 @@ import re
 import tomllib
 from dataclasses import dataclass
 from datetime import date
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
+from cachebill.catalog.files import DATA
 from cachebill.catalog.hosts import host_named
 from cachebill.catalog.settings import load_settings
 from cachebill.core.errors import SettingsError
@@ -42,7 +42,7 @@ def plain_name(model: str) -> str:
 
 def read_rows(table: str, shape: type) -> list[Row]:
     """The shipped rows of `data/<table>.toml`, then the user's `[[table]]` rows."""
-    shipped = tomllib.loads((Path(__file__).parent / "data" / f"{table}.toml").read_text("utf-8"))[table]
+    shipped = tomllib.loads((DATA / f"{table}.toml").read_text("utf-8"))[table]
     settings = load_settings()
     rows = []
     for entry in [*shipped, *settings.section(table, list[dict[str, Any]], [])]:

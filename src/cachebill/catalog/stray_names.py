@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from cachebill.catalog.base_prices import base_providers
+from cachebill.catalog.files import read_shipped
 from cachebill.catalog.hosts import UNKNOWN_HOST, host_named, load_hosts
 from cachebill.catalog.settings import SECTIONS, load_settings
-from cachebill.catalog.shipped import read_shipped
 
 # A host name or a wildcard may be meant for traffic that is yet to come.
 _ADDRESS_OR_PATTERN = re.compile(r"[.:*?[]|^localhost$")
