@@ -71,6 +71,8 @@ def test_a_stream_open_at_exit_is_stored_as_a_lower_bound(run, provider):
 
 def test_forked_workers_store_their_own_calls_once(run):
     done = run("""
+        import warnings
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")
         ask(3)
         fork = multiprocessing.get_context("fork")
         workers = [fork.Process(target=ask, args=(5,)) for _ in range(3)]

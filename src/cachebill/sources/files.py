@@ -52,11 +52,11 @@ class _Guarded(io.RawIOBase):
 
     def __init__(self, name: str, source: Any, problems: Problems, count: Callable[[int], None]) -> None:
         self._name, self._source, self._problems, self._count = name, source, problems, count
-        self.head = b""
-        chunk = bytearray(_HEAD_BYTES)
-        while len(self.head) < _HEAD_BYTES and (size := self._fill(chunk)):
-            self.head += chunk[:size]
-        self._unread = io.BytesIO(self.head)
+        # A smaller read leaves bytes in the source's own buffer, which it drops when it meets damage.
+        start, chunk = b"", bytearray(_BUFFER_BYTES)
+        while len(start) < _HEAD_BYTES and (size := self._fill(chunk)):
+            start += chunk[:size]
+        self.head, self._unread = start[:_HEAD_BYTES], io.BytesIO(start)
 
     def readable(self) -> bool:
         return True
