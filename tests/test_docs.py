@@ -182,6 +182,12 @@ def test_the_settings_of_a_page_are_accepted(cli, configure, files, name):
             assert result.exit_code == 0, result.output
 
 
+@pytest.mark.parametrize("name", ["README.md", "audit.md"])
+def test_the_sample_output_is_what_the_example_shows(cli, name):
+    sample, shown = blocks(name, "text")[0], cli("audit", "--example").stdout
+    assert [line for line in sample.splitlines() if line not in shown] == []
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text("utf-8")), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}

@@ -39,7 +39,7 @@ def causes(cli):
 
 
 @pytest.mark.parametrize("looks_in_between", [False, True])
-def test_a_date_is_found_across_processes(cli, looks_in_between):
+def test_a_date_is_found_across_processes(cli, location, looks_in_between):
     for minute in range(4):
         run_script(minute)
         if looks_in_between:
