@@ -87,7 +87,8 @@ def unpacked(corpus, tmp_path_factory):
     def unpack(name):
         if not (root / name).exists():
             with tarfile.open(corpus / "logs" / name / f"{name}.tar.gz") as archive:
-                archive.extractall(root / name, filter="data")
+                archive.extraction_filter = getattr(tarfile, "data_filter", None)  # from Python 3.11.4 on
+                archive.extractall(root / name)
         return root / name
 
     return unpack
