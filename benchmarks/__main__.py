@@ -2,7 +2,9 @@
 
 import pkgutil
 import tempfile
+from decimal import Decimal
 from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 
 import click
@@ -17,12 +19,26 @@ _NAMES = [
 ]
 
 
+def _number(value: float) -> str:
+    """Three significant digits, or all of the whole part."""
+    decimals = 2 - Decimal(f"{value:.3g}").adjusted() if value else 0
+    return f"{value:,.{max(decimals, 0)}f}"
+
+
 def _line(size: str, row: Row) -> str:
     beside = "| | |"
     if row.theirs is not None:
         lead = row.ours / row.theirs if "/" in row.unit else row.theirs / row.ours
-        beside = f"| {row.peer} {row.theirs:,.4g} | {lead:.1f}× |"
-    return f"| {row.name} | {size} | {row.ours:,.4g} {row.unit} {beside}"
+        beside = f"| {row.peer} {_number(row.theirs)} | {lead:.1f}× |"
+    return f"| {row.name} | {size} | {_number(row.ours)} {row.unit} {beside}"
+
+
+def _run(name: str, size: str, peers: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(scratch), peers, SIZES[size])
+        bench.seal()
+        for row in import_module(f"benchmarks.bench_{name}").run(bench):
+            click.echo(_line(size, row))
 
 
 @click.command()
@@ -37,11 +53,12 @@ def main(names: tuple[str, ...], sizes: tuple[str, ...], peers: Path) -> None:
     click.echo("| Measurement | Size | cachebill | Peer | Lead |\n|---|---|---|---|---|")
     for name in names or _NAMES:
         for size in sizes or SIZES:
-            with tempfile.TemporaryDirectory() as scratch:
-                bench = Bench(Path(scratch), peers, SIZES[size])
-                bench.seal()
-                for row in import_module(f"benchmarks.bench_{name}").run(bench):
-                    click.echo(_line(size, row))
+            # A command's peak memory counts that of its parent, which must not have grown.
+            process = get_context("fork").Process(target=_run, args=(name, size, peers))
+            process.start()
+            process.join()
+            if process.exitcode:
+                raise click.ClickException(f"{name} failed at size {size}")
 
 
 main()
