@@ -1,7 +1,7 @@
 """A call as it is stored, and the columns that queries see of it."""
 
 import json as lenient_json
-from datetime import UTC
+from operator import attrgetter
 
 from msgspec import Struct, json, structs, to_builtins
 from xxhash import xxh3_64_intdigest
@@ -9,14 +9,13 @@ from xxhash import xxh3_64_intdigest
 from cachebill.core.call import Call
 from cachebill.core.identity import record_key, response_key
 from cachebill.core.query import FIELDS, Selection
-from cachebill.core.tally import value_reader
 from cachebill.ledger.prompts import Outline
 
 # Calls without a time are filed this many seconds before their commit day: before any real time,
 # and a whole number of the largest rollup buckets.
 UNTIMED_SHIFT = 16 * 86400 * 2**18
 _YEAR_1, _YEAR_10000 = -62135596800.0, 253402300800.0
-_FIELD_READERS = [value_reader(key, UTC) for key in FIELDS]
+_fields = attrgetter(*FIELDS)
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -36,7 +35,7 @@ class Entry(Struct, array_like=True, gc=False):
 
     @property
     def fields(self) -> list[str]:
-        return [read(self.call) or "" for read in _FIELD_READERS]
+        return [value or "" for value in _fields(self.call)]
 
     @property
     def tags(self) -> dict[str, str]:

@@ -60,7 +60,7 @@ class SqliteStore:
     def write(self, removed: Sequence[Entry], added: Sequence[Entry]) -> None:
         gone = [(entry, negated(measures_of(entry.call))) for entry in removed]
         come = [(entry, measures_of(entry.call)) for entry in added]
-        rollups = list(_roll_up(gone + come))
+        rollups = list(_roll_up(_pooled(gone + come)))
         with self._file.transaction(writing=True) as db:
             db.executemany("DELETE FROM calls WHERE record = ?", [(entry.identity,) for entry in removed])
             db.executemany(_INSERT_CALL, [_row(entry, measures) for entry, measures in come])
@@ -191,6 +191,15 @@ def _row(entry: Entry, measures: Measures) -> tuple[object, ...]:
         *measures,
         entry.encode(),
     )
+
+
+def _pooled(changes: list[tuple[Entry, Measures]]) -> list[tuple[Entry, Measures]]:
+    """Calls that no rollup tells apart, added up under one of them."""
+    pools: dict[object, tuple[Entry, list[Measures]]] = {}
+    for entry, measures in changes:
+        key = (entry.moment // GRAINS[-1], *entry.fields, *entry.call.tags.items())
+        pools.setdefault(key, (entry, []))[1].append(measures)
+    return [(entry, add_up(members)) for entry, members in pools.values()]
 
 
 def _roll_up(changes: list[tuple[Entry, Measures]]) -> Iterator[tuple[object, ...]]:
