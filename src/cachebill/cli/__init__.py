@@ -1,5 +1,6 @@
 """The `cachebill` command. Each subcommand is a module here, imported only when it runs."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -32,11 +33,22 @@ _COMMANDS = {
     "probe": ("probe", "Re-measure what a provider claims."),
     "emulate": ("emulate", "Serve a local stand-in for a provider."),
 }
+_SERVERS = ("proxy", "ui", "emulate")
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _COULD_NOT_DO_THE_JOB = 2
 _INTERRUPTED = 130
 
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        """Run as the whole process. All but a server keep most of what they allocate until they exit."""
+        if not any(name in _SERVERS for name in sys.argv[1:2]):
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        try:
+            return super().__call__(*args, **options)
+        finally:
+            gc.freeze()  # spares the exit a search for garbage
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
