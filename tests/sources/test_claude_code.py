@@ -117,3 +117,10 @@ def test_recorded_transcripts_give_the_reference_totals(corpus):
     total = total_of(reading.calls)
     assert (total.calls, reading.problems.broken) == (10_592, 2)
     assert total.tokens == Tokens(562_730, 1_478_393_614, 8_082_853, 28_229_920, 4_026_704)
+
+
+def test_invalid_utf_8_costs_no_call_whether_or_not_its_field_is_kept(home):
+    lines = as_lines(user_line("caf?"), assistant_line(answer(), cwd="/work/caf?"))
+    (home / "s1.jsonl").write_bytes(lines.replace(b"caf?", b"caf\xe9"))
+    reading = read_calls([home / "s1.jsonl"])
+    assert ([call.project for call in reading.calls], reading.problems.warnings()) == (["caf\ufffd"], [])

@@ -15,7 +15,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Stream: TypeAlias = "io.BufferedReader[Any]"
 
 STANDARD_INPUT = "-"
-_BUFFER_BYTES = 256 * 1024
+_BUFFER_BYTES = 128 * 1024  # a larger one costs each file more in page faults than it saves in reads
 _HEAD_BYTES = 8192
 _IGNORED_FOLDERS = {".git", ".venv", "node_modules", "__pycache__", "__MACOSX"}
 

@@ -33,6 +33,8 @@ class Sample(Struct):
 
     def get(self, key: str, *deeper: str | int) -> Any:
         """The value at a path in the record, or None."""
+        if key not in self.record:
+            return None
         with suppress(LookupError, TypeError, *BAD_RECORD):
             if key not in self._decoded:
                 self._decoded[key] = decode(msgspec.json.decode, self.record[key])

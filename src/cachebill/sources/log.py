@@ -61,11 +61,16 @@ class Log:
                 return
 
     def records(
-        self, shape: type[T], read: Callable[[T], R | None], skim: Callable[[bytes], bool] | None = None
+        self,
+        shape: type[T],
+        read: Callable[[T], R | None],
+        skim: Callable[[bytes], bool] | None = None,
+        keeps_raw: bool = True,
     ) -> Iterator[R]:
         """`read` of each JSON record: a line, an item of a top-level array, or the whole document.
 
         `skim` sees each long record first, and returns True to spare it the decoding.
+        Decoding mends the UTF-8 of strings. Only for `Raw` parts that are kept is the whole record checked.
         """
         decoder = msgspec.json.Decoder(shape, strict=False).decode
         # `each`, written out: this loop runs for every line of every log.
@@ -74,7 +79,7 @@ class Log:
             try:
                 if skim and len(text) > _LONG_RECORD and skim(text):
                     continue
-                result = read(decode(decoder, valid_utf8(text)))
+                result = read(decode(decoder, valid_utf8(text) if keeps_raw else text))
             except BAD_RECORD as error:
                 self.skip(error)
             else:

@@ -125,10 +125,12 @@ class _Reader:
 def _items(format: Format, log: Log) -> Iterator[Exchange | Call]:
     """A call with an absurd time or status was billed all the same."""
     for item in format.read(log):
-        for name in ("started", "committed"):
-            if (seconds := getattr(item, name)) is not None and not is_plausible(seconds):
-                setattr(item, name, None)
-                log.forgo("its time, which is out of range")
+        if item.started is not None and not is_plausible(item.started):
+            item.started = None
+            log.forgo("its time, which is out of range")
+        if item.committed is not None and not is_plausible(item.committed):
+            item.committed = None
+            log.forgo("its time, which is out of range")
         if item.first_byte_ms and not 0 <= item.first_byte_ms < _LONGEST_WAIT_MS:
             item.first_byte_ms = None
             log.forgo("its first_byte_ms, which is out of range")

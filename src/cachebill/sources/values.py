@@ -1,6 +1,8 @@
-"""The times that logs hold, and what a bad record raises."""
+"""The times and folders that logs hold, and what a bad record raises."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import PureWindowsPath
 
 import msgspec
 
@@ -21,10 +23,9 @@ def read_time(value: datetime | str | float | None) -> float | None:
     """
     if not value:
         return None
-    moment = _parse(value) if isinstance(value, str) else value
-    if isinstance(moment, datetime):
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    return next((moment / unit for unit in _UNITS if 0 < moment < _LAST_SECOND * unit), -1)
+    if isinstance(value, datetime):
+        return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+    return read_time(_parse(value)) if isinstance(value, str) else _in_seconds(value)
 
 
 def is_plausible(seconds: float) -> bool:
@@ -35,6 +36,16 @@ def is_plausible(seconds: float) -> bool:
 def start_of_call(asked: float | None, written: float | None) -> float | None:
     """Agents log an answer when it is finished. The question before it is nearer to the start."""
     return asked if asked and written and 0 <= written - asked <= _LONGEST_WAIT else written
+
+
+@lru_cache(maxsize=256)
+def project_of(folder: str) -> str:
+    """The last part of an agent's working folder, on whichever system it ran."""
+    return PureWindowsPath(folder).name
+
+
+def _in_seconds(moment: float) -> float:
+    return next((moment / unit for unit in _UNITS if 0 < moment < _LAST_SECOND * unit), -1)
 
 
 def _parse(text: str) -> datetime:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 from functools import lru_cache
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from msgspec import Raw, Struct, field
@@ -17,7 +17,7 @@ from cachebill.core.identity import SIDE_THREAD
 from cachebill.core.miss import Cause
 from cachebill.sources.format import Format, Sample
 from cachebill.sources.log import Log
-from cachebill.sources.values import read_time, start_of_call
+from cachebill.sources.values import project_of, read_time, start_of_call
 from cachebill.wire.anthropic.usage import AnthropicUsage, Diagnostics
 
 _NOTICE = "<synthetic>"  # the "model" of local notices and API errors
@@ -97,7 +97,7 @@ class _Transcript:
         """The call that this line shows to be finished, if any."""
         entry: _Inner = line
         thread = self._latest = self._side_thread(line, line.agent_id) if line.is_sidechain else self._main
-        if isinstance(line.data, _Progress) and isinstance(line.data.message, _Inner):
+        if line.data and isinstance(line.data, _Progress) and isinstance(line.data.message, _Inner):
             # A subagent's line inside its parent's. It may be the only record of that call.
             entry, thread = line.data.message, self._side_thread(line, line.data.agent)
         if not isinstance(message := entry.message, _Message):
@@ -133,7 +133,7 @@ class _Transcript:
         call = Call(call_id, started, load_maker(model), model, None)
         # A resumed session begins with a copy of the old one, so naming it by its first call joins the two.
         thread.name = call.thread = thread.name or call_id.replace(SIDE_THREAD, "")
-        self._project = call.project = self._project or PureWindowsPath(line.cwd or "").name
+        self._project = call.project = self._project or project_of(line.cwd or "")
         call.response_id = message.id or ""
         call.session = line.session_id or ""
         call.effort = thread.effort if line.effort is None else str(line.effort)
@@ -171,7 +171,7 @@ def load_maker(model: str) -> str:
 
 def _read(log: Log) -> Iterator[Call]:
     transcript = _Transcript(log)
-    yield from log.records(_Line, transcript.read, transcript.skim)
+    yield from log.records(_Line, transcript.read, transcript.skim, keeps_raw=False)
     yield from transcript.unfinished()
 
 

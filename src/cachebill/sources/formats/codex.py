@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from msgspec import Struct, convert
 from msgspec.structs import astuple
@@ -15,7 +15,7 @@ from cachebill.core.miss import Cause
 from cachebill.sources.counts import Counts, load_provider
 from cachebill.sources.format import Format, Sample
 from cachebill.sources.log import Log
-from cachebill.sources.values import read_time, start_of_call
+from cachebill.sources.values import project_of, read_time, start_of_call
 from cachebill.wire.answer import Count, tier_named
 
 _LINE_TYPES = ("session_meta", "turn_context", "event_msg", "response_item", "token_usage_record")
@@ -157,12 +157,12 @@ class _Rollout:
         call = Call(call_id, start_of_call(asked, written), provider, model, usage, hint=hint)
         call.session = call.thread = self._session
         call.response_id, call.effort = response_id, self._turn.effort or ""
-        call.project = PureWindowsPath(str(self._header.cwd or self._turn.cwd or "")).name
+        call.project = project_of(str(self._header.cwd or self._turn.cwd or ""))
         return call
 
 
 def _read(log: Log) -> Iterator[Call]:
-    return log.records(_Line, _Rollout(log.name).read)
+    return log.records(_Line, _Rollout(log.name).read, keeps_raw=False)
 
 
 def _recognises(sample: Sample) -> bool:
