@@ -214,8 +214,10 @@ def is_modelled(call: Call) -> bool:
 
 def context_tokens(call: Call) -> Tokens:
     """The counts of the pass that was given the request's prompt."""
-    passes = call.usage.passes if call.usage else ()
-    return next((one.tokens for one in passes if one.kind != "advisor"), call.tokens)
+    for one in call.usage.passes if call.usage else ():
+        if one.kind != "advisor":
+            return one.tokens
+    return call.tokens
 
 
 def is_plain(call: Call) -> bool:
@@ -234,11 +236,9 @@ def _interpolate(
     for depth, tokens in [*known, (len(path) - 1, total)]:
         if depth < len(offsets) or not start_tokens <= tokens <= total:
             continue
-        per_byte = (tokens - start_tokens) / max(path[depth].end - start_bytes, 1)
-        if depth > len(offsets):
-            offsets += [
-                start_tokens + int((n.end - start_bytes) * per_byte) for n in path[len(offsets) : depth]
-            ]
+        per_byte = (tokens - start_tokens) / (path[depth].end - start_bytes or 1)
+        for node in path[len(offsets) : depth]:
+            offsets.append(start_tokens + int((node.end - start_bytes) * per_byte))
         offsets.append(tokens)
         counted.append(tokens)
         start_tokens, start_bytes = tokens, path[depth].end
