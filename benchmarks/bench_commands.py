@@ -54,8 +54,8 @@ def run(bench: Bench) -> Iterator[Row]:
 
 
 def _command(line: str, **variables: str) -> Timing:
-    # `check` and `reconcile` find fault with the log.
-    return time_command([*CACHEBILL, *line.split()], accept=(0, 1), **variables)
+    finds_fault = line.startswith(("check", "reconcile"))
+    return time_command([*CACHEBILL, *line.split()], (0, 1) if finds_fault else (0,), **variables)
 
 
 def _row(name: str, timed: Callable[[], Timing], rounds: int = 3) -> Row:
@@ -86,8 +86,8 @@ def _commands(bench: Bench, calls: int) -> Iterator[Row]:
     for line in (f"import {_LOG}", "audit", "export -o calls.csv", "prune --before 2100-01"):
         yield _row(f"`{line}`, ledger of {calls:,} calls", partial(_command, line), rounds=1)
 
-    plan = f"plan --model {MODEL} --prefix 20000 --growth 50 --turns {calls // 10}"
-    yield _row(f"`plan`, {calls // 10:,} turns", partial(_command, plan), rounds)
+    plan = f"plan --model {MODEL} --prefix 20000 --growth 50 --turns {calls}"
+    yield _row(f"`plan`, {calls:,} turns", partial(_command, plan), rounds)
     rates = {"litellm_provider": "openai", "mode": "chat", "input_cost_per_token": 1e-6}
     Path("list.json").write_text(json.dumps({f"model-{number}": rates for number in range(calls)}))
     update = partial(_command, "prices update list.json", XDG_DATA_HOME=str(bench.scratch / "updated"))
