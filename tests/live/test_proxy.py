@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from support.live import ASK, KEY, PROMPT, Sdk, eventually, running_proxy, stored
 from support.provider import ANSWER, OUTPUT, READ, Provider, Reply
 
+import cachebill
 from cachebill.core.call import Call
 from cachebill.core.usage import Tokens, Usage
 from cachebill.live.metrics import Metrics
@@ -88,6 +89,16 @@ def test_sdks_work_through_it_and_get_the_providers_own_prices(name, upstream, p
     for call in stored()[-2:]:
         assert (call.provider, call.tokens.cache_read, call.tokens.output) == (upstream, READ, OUTPUT)
         assert call.cost > 0 and not call.usage.lower_bound
+
+
+def test_a_wrapped_client_behind_it_is_counted_once_with_the_tags_of_both(provider, proxy, client):
+    cachebill.wrap(client, tags={"customer": "acme"})
+    for _ in range(2):
+        client.post("/anthropic/v1/messages", json=ASK)
+    cachebill.flush()
+    eventually(lambda: len(client.calls()) == 2)
+    assert [(call.provider, call.tags["customer"]) for call in client.calls()] == [("anthropic", "acme")] * 2
+    assert not [call for call in stored() if call.tags == {"customer": "acme"}]
 
 
 def test_requests_pass_byte_for_byte_without_our_headers(provider, proxy):

@@ -9,6 +9,9 @@ from xxhash import xxh3_128_hexdigest
 from cachebill.core.call import Call, Exchange
 
 LIVE = "live"  # the source of calls that the hook or the proxy saw
+# The proxy names each call in its answer, so that a wrapped client behind it records the same call.
+CALL_HEADER = "x-cachebill-call"
+CALL_NAME_PREFIX = "cachebill-call-"
 # Joins a thread to its side threads, such as subagents: `main/side`.
 SIDE_THREAD = "/"
 # What one record of a call may know while another does not.
@@ -31,11 +34,18 @@ _BLANKS = (
 )
 
 
+def call_name_of(exchange: Exchange) -> str:
+    """The proxy's name for the call, else its id. A recording has no headers, so there the name is the id."""
+    return (exchange.response_headers or {}).get(CALL_HEADER) or exchange.id
+
+
 def exchange_record(exchange: Exchange, response_id: str = "", position: int = 0) -> str:
     """The `Call.record` of an exchange: two are one call when id, time and URL agree.
 
     Without an id the content decides. So does the position in the file, unless the answer proves a copy.
     """
+    if (name := call_name_of(exchange)).startswith(CALL_NAME_PREFIX):
+        return name
     identity: list[object] = [exchange.id, exchange.started, exchange.url]
     if not exchange.id:
         is_proof = response_id and (exchange.started is not None or exchange.request is None)
@@ -63,6 +73,8 @@ def merge(first: Call, second: Call) -> Call:
         return second if SIDE_THREAD in first.thread else first
     kept, other = (second, first) if _fullness(second) > _fullness(first) else (first, second)
     known = {name: getattr(other, name) for name in _BLANKS if getattr(kept, name) in (None, "")}
+    if kept.labels and other.labels:
+        known["labels"] = other.labels | kept.labels
     return structs.replace(kept, **known)
 
 
@@ -75,6 +87,7 @@ def _fullness(call: Call) -> tuple[int, ...]:
         not call.usage.lower_bound,
         sum(map(bool, structs.astuple(tokens))),
         call.usage.stated is not None,
+        not call.estimated,
         call.prompt is not None,
     )
 

@@ -4,10 +4,12 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Self
 
 from cachebill.app.faults import Guard, faults
 from cachebill.core.call import Exchange
+from cachebill.core.identity import CALL_HEADER
 from cachebill.live.course import Course
 from cachebill.live.encoding import LARGEST_BODY, Decoder, decoder_for
 from cachebill.live.line import AnyLine, CannotReviseError, Response
@@ -16,6 +18,8 @@ from cachebill.wire.thinning import thin_stream
 
 _THIN_ABOVE = 8 * 2**10
 _STREAM_TYPES = ("text/event-stream", "application/vnd.amazon.eventstream")
+# What the proxy calls the request that it is forwarding.
+call_name: ContextVar[str | None] = ContextVar("call_name", default=None)
 
 
 class Attempt:
@@ -65,6 +69,8 @@ class Attempt:
             elif self._course.on_accepted and status < 300:
                 self._course.on_accepted()
             named = self.exchange.response_headers = {name.lower(): value for name, value in headers}
+            if own_name := call_name.get():
+                named.setdefault(CALL_HEADER, own_name)
             self._is_stream = named.get("content-type", "").startswith(_STREAM_TYPES)
             if self._is_stream and not self._keep_text:
                 self._tidy_above = _THIN_ABOVE

@@ -4,14 +4,17 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
 from urllib.parse import unquote
+from uuid import uuid4
 
 from aiohttp import ClientError, ClientResponse, ClientSession, web
 from multidict import CIMultiDict
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from cachebill.app.access import TOKEN_HEADER, carries_token, names_this_machine
+from cachebill.core.identity import CALL_HEADER, CALL_NAME_PREFIX
 from cachebill.live import tagging
 from cachebill.live.aiohttp_line import MeteredSession
+from cachebill.live.attempt import call_name
 from cachebill.live.encoding import LARGEST_BODY, readable_only
 from cachebill.live.metrics import Metrics, unstored
 from cachebill.live.tap import Tap
@@ -76,6 +79,7 @@ class Proxy:
         self, request: web.BaseRequest, name: str, path: str, query: str
     ) -> web.StreamResponse:
         upstream = self._upstreams[name]
+        call_name.set(own_name := CALL_NAME_PREFIX + uuid4().hex)
         headers = _end_to_end(request.headers, _NOT_FORWARDED)
         if offered := headers.get("accept-encoding"):
             headers["accept-encoding"] = readable_only(offered)
@@ -94,7 +98,7 @@ class Proxy:
             status = 504 if isinstance(error, TimeoutError) else 502
             return _error(status, f"no answer from {name} at {upstream.base.host}: {type(error).__name__}")
         async with answer:
-            return await _relay(answer, request)
+            return await _relay(answer, request, own_name)
 
 
 async def _body(request: web.BaseRequest) -> bytes | AsyncIterator[bytes] | None:
@@ -120,10 +124,11 @@ async def _body(request: web.BaseRequest) -> bytes | AsyncIterator[bytes] | None
     return stream()
 
 
-async def _relay(answer: ClientResponse, request: web.BaseRequest) -> web.StreamResponse:
+async def _relay(answer: ClientResponse, request: web.BaseRequest, own_name: str) -> web.StreamResponse:
     response = web.StreamResponse(
         status=answer.status, reason=answer.reason, headers=_end_to_end(answer.headers)
     )
+    response.headers.setdefault(CALL_HEADER, own_name)
     try:
         await response.prepare(request)
         while chunk := await answer.content.readany():

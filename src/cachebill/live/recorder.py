@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from cachebill.app.backlog import Backlog
 from cachebill.core.call import Exchange
+from cachebill.core.identity import call_name_of
 from cachebill.ledger.private_files import create_private
 from cachebill.sources.formats.exchange_log import to_line
 from cachebill.wire.credentials import REDACTED, without_credential
@@ -26,7 +27,9 @@ class Recorder:
         self._append([])  # a wrong path should fail now, not during a call
 
     def add(self, exchange: Exchange, credential: str) -> None:
-        line = to_line(replace(exchange, request_headers=None, response_headers=None))
+        line = to_line(
+            replace(exchange, id=call_name_of(exchange), request_headers=None, response_headers=None)
+        )
         line = without_credential(_TOKEN_FIELD.sub(rb"\1" + REDACTED, line), credential)
         self.backlog.add(line, len(line))
 
