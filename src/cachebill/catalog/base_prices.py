@@ -38,7 +38,7 @@ def base_providers() -> list[str]:
 
 @cache
 def _packed_lists() -> dict[str, Raw]:
-    path = user_cache_path("cachebill") / f"prices-{base_version()}.msgpack"
+    path = user_cache_path("cachebill", appauthor=False) / f"prices-{base_version()}.msgpack"
     with suppress(OSError, MsgspecError):
         checksum, content = msgpack.decode(path.read_bytes(), type=tuple[str, bytes])
         if checksum == xxh3_64_hexdigest(content):

@@ -26,7 +26,7 @@ class Fetched(Struct):
 
 
 def fetched_file() -> Path:
-    return user_data_path("cachebill") / "prices.json"
+    return user_data_path("cachebill", appauthor=False) / "prices.json"
 
 
 @cache

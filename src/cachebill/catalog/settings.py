@@ -49,7 +49,7 @@ def load_settings() -> Settings:
     """The file in the working folder, else the one in the user's config folder."""
     from platformdirs import user_config_path
 
-    for folder in (Path.cwd(), user_config_path("cachebill")):
+    for folder in (Path.cwd(), user_config_path("cachebill", appauthor=False)):
         if (path := folder / FILE_NAME).is_file():
             return Settings(_read(path), path)
     return Settings({})
