@@ -53,7 +53,7 @@ def add_cache_key(body: dict[str, Any], dialect: str, rules: CacheRules, key: st
 
 
 def sort_tools(body: dict[str, Any], dialect: str) -> None:
-    """Sort the tools and their keys, so that every process sends the same bytes. They must hold no markers."""
+    """Sort the tools and their keys, so every process sends the same bytes. They must hold no markers."""
     section = next(section for section in LAYOUTS[dialect].sections if section.level is Level.TOOLS)
     if not isinstance(tools := find(body, section.path), list):
         return
