@@ -5,7 +5,7 @@ from datetime import datetime
 from cachebill.catalog.prices import catalog_version
 from cachebill.core.identity import LIVE
 from cachebill.core.miss import Cause
-from cachebill.core.query import Selection
+from cachebill.core.query import Selection, Total
 from cachebill.ledger.ledger import Ledger
 from cachebill.ledger.rollups import DAY
 
@@ -17,9 +17,11 @@ _MOST_CALLS = 5_000  # a command waits for this
 def revise_live_calls(ledger: Ledger) -> None:
     """Does nothing unless calls were metered since the last time."""
     noted = ledger.notes(_NOTE)
-    hours = _calls_by_hour(ledger, float(noted.get("since", 0)))
-    if not hours or sum(hours.values()) == int(noted.get("calls", 0)):
+    since = float(noted.get("since", 0))
+    metered = ledger.totals(_live_since(since), ()).get((), Total()).calls
+    if metered in (0, int(noted.get("calls", 0))):
         return
+    hours = _calls_by_hour(ledger, since)
     start, room = None, _MOST_CALLS
     for hour in sorted(hours, reverse=True):
         if (room := room - hours[hour]) < 0:

@@ -1,9 +1,9 @@
 """How two blocks differ: exactly while their text is at hand, else by their sketches."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 from cachebill.core.fingerprint import tool_name
@@ -45,8 +45,13 @@ class Difference:
     head: int  # equal bytes at the start
     stable: int  # bytes of the later block that the earlier one has too
     is_short: bool  # the rest of the text is equal
-    kind: str = ""  # of the value that changed
+    # Names the kind of value that changed. Most differences are dismissed before anyone asks.
+    find_kind: Callable[[], str] = str
     doubt: int = 0  # the bytes of `stable` that a sketch cannot vouch for
+
+    @property
+    def kind(self) -> str:
+        return self.find_kind() if self.is_short else ""
 
 
 def common_head(before: Block, after: Block) -> int:
@@ -70,7 +75,7 @@ def difference(before: Block, after: Block) -> Difference:
         if (scattered := _new_bytes(old_span, new_span, most)) <= most:
             changed, is_short = scattered // 2, True
     stable = max(min(len(new) - changed, after.size), 0)
-    return Difference(head, stable, is_short, _value_kind(old, new, head) if is_short else "")
+    return Difference(head, stable, is_short, partial(_value_kind, old, new, head))
 
 
 def _new_bytes(old: bytes, new: bytes, most: int) -> int:
@@ -85,11 +90,11 @@ def _new_bytes(old: bytes, new: bytes, most: int) -> int:
 def _sketched_difference(before: Block, after: Block) -> Difference:
     head, tail = before.sketch.shared_ends(after.sketch)
     if before.sketch.masked == after.sketch.masked:
-        return Difference(head, after.size, True, "number")
+        return Difference(head, after.size, True, lambda: "number")
     unsure = 2 * max(before.sketch.step, after.sketch.step) + SHORT_SPAN
     if abs(before.size - after.size) <= SHORT_SPAN and after.size - head - tail <= unsure:
         stable = after.size if head or tail else 0
-        return Difference(head, stable, True, "text", max(stable - head - tail, 0))
+        return Difference(head, stable, True, lambda: "text", max(stable - head - tail, 0))
     return Difference(head, min(head + tail, after.size), False)
 
 

@@ -42,7 +42,10 @@ class Trial:
     shared_depth: int
 
     def best_chance(self) -> Chance | None:
-        request, plain = self.request, self.unchanged_chance()
+        request = self.request
+        if readable(request, request.total) - self.tokens.cache_read <= NOTABLE_TOKENS:
+            return None
+        plain = self.unchanged_chance()
         found = (
             (earlier, find_change(request.path, earlier.tip.path()))
             for earlier in self.history.relatives(request, self.shared_depth)
