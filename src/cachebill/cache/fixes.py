@@ -89,7 +89,7 @@ class Misses:
 def _measured_difference(miss: Miss | None) -> Difference | None:
     if miss is None or miss.offset is None or miss.stable is None:
         return None
-    return Difference(miss.offset, miss.stable, bool(miss.value_kind), miss.value_kind)
+    return Difference(miss.offset, miss.stable, bool(miss.value_kind), lambda: miss.value_kind)
 
 
 def describe(misses: Misses) -> str:
