@@ -2,6 +2,7 @@
 
 import json
 import random
+from decimal import Decimal
 from functools import partial
 
 import pytest
@@ -398,3 +399,9 @@ def test_conversations_that_open_alike_and_get_the_same_answers_are_healthy(find
         return each(asks, turns=lambda n, ask: (f"I am {name}. {ask.turns[0]}", *ask.turns[1:]))
 
     assert findings(ANTHROPIC, interleaved(opened_by("Ada", 0), opened_by("Bo", 5), opened_by("Cy", 9))) == []
+
+
+def test_a_short_unmarked_question_is_not_part_of_a_loss(findings):
+    first = questions(ANTHROPIC)[0].but(turns=(words(200, "question"),))
+    (finding,) = findings(ANTHROPIC, [first, first.but(at=600)])
+    assert finding.lost_usd == Decimal("0.0138")  # 6,000 tokens at 2.5 instead of 0.2

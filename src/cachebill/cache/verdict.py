@@ -65,6 +65,8 @@ class Trial:
         else:
             return None
         lost = chance.tokens - self.tokens.cache_read
+        if self.tokens.written and lost - self.tokens.written <= NOTABLE_TOKENS:
+            lost = min(lost, self.tokens.written)  # a short question after the last marker is no loss
         miss = miss_of(self.request.call, cause, self.tokens, lost, chance.earlier.call)
         miss.at = at
         if (change := chance.change) and change.difference and cause is change.cause:
