@@ -120,7 +120,7 @@ def test_recorded_transcripts_give_the_reference_totals(corpus):
 
 
 def test_invalid_utf_8_costs_no_call_whether_or_not_its_field_is_kept(home):
-    lines = as_lines(user_line("caf?"), assistant_line(answer(), cwd="/work/caf?"))
+    lines = as_lines(user_line("caf?"), assistant_line(answer(), cwd="/srv/caf?"))
     (home / "s1.jsonl").write_bytes(lines.replace(b"caf?", b"caf\xe9"))
     reading = read_calls([home / "s1.jsonl"])
     assert ([call.project for call in reading.calls], reading.problems.warnings()) == (["caf\ufffd"], [])

@@ -10,10 +10,10 @@ from cachebill.catalog.hosts import host_named, maker_of
 from cachebill.catalog.names import without_vendor
 from cachebill.core.errors import InputError
 from cachebill.wire.effort import set_effort, thinks_freely
-from cachebill.wire.effort_items import BETA_HEADER, Conversation, effort_in_force
+from cachebill.wire.effort_items import Conversation, effort_in_force
 from cachebill.wire.prompts import LAYOUTS
 from cachebill.wire.rawjson import find
-from cachebill.wire.sdk_arguments import as_arguments, as_body
+from cachebill.wire.sdk_arguments import as_arguments, as_body, ask_for_beta
 
 
 def effort(model: str, level: str, *, provider: str = "", api: str = "", **request: Any) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def effort(model: str, level: str, *, provider: str = "", api: str = "", **reque
         else:
             set_effort(body, dialect, value)
         if conversation.levels():
-            _ask_for_beta(body, conversation)
+            ask_for_beta(body, conversation)
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return as_arguments(body, dialect)
@@ -88,12 +88,3 @@ def _change_in_place(conversation: Conversation, level: str, in_force: str) -> N
         conversation.change(place - 1, level)
     else:
         conversation.insert(place, level)
-
-
-def _ask_for_beta(arguments: dict[str, Any], conversation: Conversation) -> None:
-    if arguments.get("betas"):
-        arguments["betas"] = conversation.with_beta(",".join(arguments["betas"])).split(",")
-        return
-    headers = {name.lower(): value for name, value in (arguments.get("extra_headers") or {}).items()}
-    if betas := conversation.with_beta(headers.get(BETA_HEADER) or ""):
-        arguments["extra_headers"] = headers | {BETA_HEADER: betas}

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from cachebill.wire.effort_items import BETA_HEADER, Conversation
+
 
 def as_body(arguments: dict[str, Any], dialect: str) -> dict[str, Any]:
     """Objects are copied, so that edits spare the caller's; lists are shared."""
@@ -17,6 +19,15 @@ def as_arguments(body: dict[str, Any], dialect: str) -> dict[str, Any]:
     if dialect == "gemini" and (config := body.pop("generation_config", None)):
         body["config"] = config
     return body
+
+
+def ask_for_beta(arguments: dict[str, Any], conversation: Conversation) -> None:
+    if arguments.get("betas"):
+        arguments["betas"] = conversation.with_beta(",".join(arguments["betas"])).split(",")
+        return
+    headers = {name.lower(): value for name, value in (arguments.get("extra_headers") or {}).items()}
+    if betas := conversation.with_beta(headers.get(BETA_HEADER) or ""):
+        arguments["extra_headers"] = headers | {BETA_HEADER: betas}
 
 
 def _fields(settings: Any) -> dict[str, Any]:
