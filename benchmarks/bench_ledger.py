@@ -5,7 +5,6 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from pathlib import Path
 
 from benchmarks.harness import CACHEBILL, Bench, Row, alternate, time_command
 from cachebill.app.dashboard.overview import make_overview
@@ -27,10 +26,15 @@ _ZONES = ("UTC", "Europe/Berlin", "Asia/Kolkata")
 
 def run(bench: Bench) -> Iterator[Row]:
     folder = bench.scratch / "sqlite"
-    return measure(bench, "SQLite", str(folder / "ledger.sqlite"), folder)
+    return measure(
+        bench,
+        "SQLite",
+        str(folder / "ledger.sqlite"),
+        lambda: sum(file.stat().st_size for file in folder.iterdir()),
+    )
 
 
-def measure(bench: Bench, kind: str, location: str, folder: Path) -> Iterator[Row]:
+def measure(bench: Bench, kind: str, location: str, disk_bytes: Callable[[], int]) -> Iterator[Row]:
     count = round(1_000_000 * bench.scale)
     os.environ["CACHEBILL_LEDGER"] = location
     name = f"{kind} ledger, {count:,} calls"
@@ -50,8 +54,7 @@ def measure(bench: Bench, kind: str, location: str, folder: Path) -> Iterator[Ro
         command = [*CACHEBILL, "report", "--by", "customer", "--json", *month]
         [timing] = alternate(lambda command=command: time_command(command))
         yield Row(f"{name}: `report` of a month by customer in {zone}", "s", timing.wall)
-    size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-    yield Row(f"{name}: disk for each", "bytes", size / count)
+    yield Row(f"{name}: disk for each", "bytes", disk_bytes() / count)
 
 
 def made_up_calls(count: int) -> Iterator[Call]:
