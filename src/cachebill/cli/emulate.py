@@ -8,20 +8,14 @@ from typing import Any
 import click
 
 from cachebill.catalog.hosts import host_named
+from cachebill.cli.address import port_option
 from cachebill.core.errors import InputError
 from cachebill.lab.emulator.emulator import LATENCY
 from cachebill.lab.emulator.server import RunningEmulator
 
 
 @click.command("emulate")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    metavar="PORT",
-    default=8789,
-    show_default=True,
-    help="0: any free one.",
-)
+@port_option(8789)
 @click.option("--provider", metavar="HOST", help="Act as this host where a path names none, such as cortecs.")
 @click.option("--record", type=click.Path(dir_okay=False, path_type=Path), help="Append an exchange log.")
 @click.option(

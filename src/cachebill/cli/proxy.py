@@ -7,6 +7,7 @@ import click
 
 from cachebill.app.access import address_of, listen
 from cachebill.app.editor import Switches
+from cachebill.cli.address import host_option, port_option
 from cachebill.cli.switches import switch_options
 from cachebill.live.metrics import Metrics
 from cachebill.live.serve import serve
@@ -15,21 +16,8 @@ from cachebill.live.upstreams import find_upstreams
 
 
 @click.command("proxy")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    metavar="PORT",
-    default=8787,
-    show_default=True,
-    help="0: any free one.",
-)
-@click.option(
-    "--host",
-    metavar="ADDRESS",
-    default="127.0.0.1",
-    show_default=True,
-    help="Off loopback, --token is required.",
-)
+@port_option(8787)
+@host_option
 @click.option(
     "--token",
     envvar="CACHEBILL_TOKEN",

@@ -7,6 +7,7 @@ import click
 from cachebill.app.access import address_of, listen
 from cachebill.app.dashboard.feed import Feed
 from cachebill.cli import options
+from cachebill.cli.address import host_option, port_option
 from cachebill.core.query import Selection
 from cachebill.live.dashboard import serve
 from cachebill.views.html.served import Pages
@@ -16,21 +17,8 @@ from cachebill.views.html.words import source_name
 @click.command("ui")
 @options.paths_argument
 @options.example_option
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    metavar="PORT",
-    default=8788,
-    show_default=True,
-    help="0: any free one.",
-)
-@click.option(
-    "--host",
-    metavar="ADDRESS",
-    default="127.0.0.1",
-    show_default=True,
-    help="Off loopback, --token is required.",
-)
+@port_option(8788)
+@host_option
 @click.option(
     "--token", envvar="CACHEBILL_TOKEN", default="", show_envvar=True, help="What visitors must give."
 )
