@@ -106,19 +106,20 @@ class _PromptDiagnoser:
         expected = self._cache.lookup(request)
         host = self._hosts[call.provider, call.model]
         host.has_cached |= bool(tokens.cache_read or tokens.written)
-        never_caches = not host.has_cached and len(host.missed) >= _MISSES_TO_GIVE_UP
-        call.expected_read = 0 if len(host.missed) >= _MISSES_TO_GIVE_UP else expected.tokens
+        given_up = len(host.missed) >= _MISSES_TO_GIVE_UP
+        call.expected_read = 0 if given_up else expected.tokens
+        continued = self._continued(request)
         if call.session and request.marks and not expected.tokens:
             self._follow_rerun(request, tokens, shared_depth)
 
-        if request.rules.family is not Family.NONE and not never_caches:
+        if request.rules.family is not Family.NONE and (host.has_cached or not given_up):
             trial = Trial(request, tokens, expected, self._cache, history, shared_depth)
-            call.miss = self._moved_model(trial) or self._judge(trial)
+            call.miss = self._moved_model(trial, continued) or self._judge(trial)
             self._learn_host(host, request)
         self._yardstick.learn(request, tokens)
         self._cache.observe(request, tokens, expected)
         sighting = history.add(request, shared_depth)
-        self.unread.observe(request, tokens, shared_depth, self._continued(request) is not None)
+        self.unread.observe(request, tokens, shared_depth, continued is not None)
         self._conversations[call.account, request.path[-1].id] = sighting
         return sum(node.block.size + _BYTES_PER_PREFIX for node in request.path[shared_depth + 1 :])
 
@@ -155,9 +156,8 @@ class _PromptDiagnoser:
         answered = (n.parent for n in reversed(request.path) if n.block.role == "assistant" and n.parent)
         return next((conversations[key] for n in answered if (key := (account, n.id)) in conversations), None)
 
-    def _moved_model(self, trial: Trial) -> Miss | None:
-        request, earlier = trial.request, self._continued(trial.request)
-        call = request.call
+    def _moved_model(self, trial: Trial, earlier: Sighting | None) -> Miss | None:
+        request, call = trial.request, trial.request.call
         if earlier is None or earlier.call.model == call.model or earlier.tip.depth <= trial.shared_depth:
             return None
         lost = readable(request, request.offsets[earlier.tip.depth]) - trial.tokens.cache_read
