@@ -26,10 +26,10 @@ class Sample(Struct):
     _decoded: dict[str, Any] = {}  # several formats look into one value, which may be the whole file
 
     def has(self, *keys: str) -> bool:
-        return all(key in self.record for key in keys)
+        return all(map(self.record.__contains__, keys))
 
     def has_any(self, *keys: str) -> bool:
-        return any(key in self.record for key in keys)
+        return not self.record.keys().isdisjoint(keys)
 
     def get(self, key: str, *deeper: str | int) -> Any:
         """The value at a path in the record, or None."""

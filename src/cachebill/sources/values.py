@@ -21,10 +21,10 @@ def read_time(value: datetime | str | float | None) -> float | None:
 
     The result may be absurd; see `is_plausible`.
     """
+    if isinstance(value, datetime):
+        return (value.replace(tzinfo=UTC) if value.tzinfo is None else value).timestamp()
     if not value:
         return None
-    if isinstance(value, datetime):
-        return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
     return read_time(_parse(value)) if isinstance(value, str) else _in_seconds(value)
 
 

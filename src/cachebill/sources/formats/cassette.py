@@ -13,7 +13,8 @@ from cachebill.sources.format import Format, Sample
 from cachebill.sources.http import http_date, recorded_exchange
 from cachebill.sources.log import Log
 
-_YAML_START = re.compile(rb"^((http_)?interactions:\s*(-|\[\])|when:\s+(path|method):)", re.MULTILINE)
+# It begins with the line break, as `^` would be tried at every byte of every file's head.
+_YAML_START = re.compile(rb"\n((http_)?interactions:\s*(-|\[\])|when:\s+(path|method):)")
 
 
 class _Message(Struct):
@@ -44,11 +45,15 @@ class _Interaction(Struct):
 def _recognises(sample: Sample) -> bool:
     if sample.record:
         return any(sample.get(key, 0, "request") for key in ("interactions", "http_interactions"))
-    return _YAML_START.search(sample.head) is not None
+    return _is_yaml(sample.head)
+
+
+def _is_yaml(head: bytes) -> bool:
+    return _YAML_START.search(b"\n" + head) is not None
 
 
 def _read(log: Log) -> Iterator[Exchange]:
-    is_yaml = _YAML_START.search(log.head)
+    is_yaml = _is_yaml(log.head)
     documents = log.yaml_documents() if is_yaml else log.records(dict[str, Any], lambda document: document)
     items = (item for document in documents if isinstance(document, dict) for item in _interactions(document))
     return log.each(((getattr(item, "line", log.line), item) for item in items), _exchange)
