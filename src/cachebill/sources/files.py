@@ -15,7 +15,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Stream: TypeAlias = "io.BufferedReader[Any]"
 
 STANDARD_INPUT = "-"
-_BUFFER_BYTES = 128 * 1024  # a larger one costs each file more in page faults than it saves in reads
+BUFFER_BYTES = 128 * 1024  # a larger one costs each file more in page faults than it saves in reads
 _HEAD_BYTES = 8192
 _IGNORED_FOLDERS = {".git", ".venv", "node_modules", "__pycache__", "__MACOSX"}
 
@@ -53,7 +53,7 @@ class _Guarded(io.RawIOBase):
     def __init__(self, name: str, source: Any, problems: Problems, count: Callable[[int], None]) -> None:
         self._name, self._source, self._problems, self._count = name, source, problems, count
         # A smaller read leaves bytes in the source's own buffer, which it drops when it meets damage.
-        start, chunk = b"", bytearray(_BUFFER_BYTES)
+        start, chunk = b"", memoryview(bytearray(BUFFER_BYTES))
         while len(start) < _HEAD_BYTES and (size := self._fill(chunk)):
             start += chunk[:size]
         self.head, self._unread = start[:_HEAD_BYTES], io.BytesIO(start)
@@ -87,14 +87,14 @@ class Unpacker:
         if self._path == STANDARD_INPUT:
             yield from self._open("<stdin>", sys.stdin.buffer, 0)
         else:
-            with Path(self._path).open("rb") as file:
+            with open(self._path, "rb") as file:  # noqa: PTH123 (a `Path` costs as much as opening it)
                 yield from self._open(self._path, file, 0)
 
     def _open(self, name: str, source: Any, depth: int) -> Iterator[tuple[str, bytes, Stream]]:
         if depth > limits.LAYERS:
             raise InputError(f"more than {limits.LAYERS} layers of compression and archives")
         guarded = _Guarded(name, source, self._problems, self._spend if depth else self._earn)
-        head, stream = guarded.head, io.BufferedReader(guarded, _BUFFER_BYTES)
+        head, stream = guarded.head, io.BufferedReader(guarded, BUFFER_BYTES)
         if plain := decompressed(head, stream):
             yield from self._open(name, plain, depth + 1)
         elif head.startswith(b"PK\x03\x04") or head[257:262] == b"ustar":
@@ -142,7 +142,7 @@ def _tar_members(stream: Stream) -> Iterator[tuple[str, Any]]:
     import tarfile
 
     try:
-        with tarfile.open(fileobj=stream, mode="r|", bufsize=_BUFFER_BYTES) as archive:
+        with tarfile.open(fileobj=stream, mode="r|", bufsize=BUFFER_BYTES) as archive:
             for member in archive:
                 if member.isfile():
                     yield member.name, archive.extractfile(member)

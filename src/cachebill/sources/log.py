@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -16,6 +15,7 @@ from cachebill.core.errors import InputError
 from cachebill.sources import limits
 from cachebill.sources.files import Stream
 from cachebill.sources.format import Sample
+from cachebill.sources.lines import runs_of_lines
 from cachebill.sources.problems import Problems
 from cachebill.sources.values import BAD_RECORD
 from cachebill.wire.mending import decode, valid_utf8
@@ -44,6 +44,7 @@ class Log:
         self._stream = stream
         self._problems = problems
         self._skipped = 0
+        self._text = b""
         is_document = _ARRAY.match(self.head) or _SPREAD_OBJECT.match(self.head)
         self._records = self._document_records() if is_document else self._lines()
 
@@ -72,19 +73,29 @@ class Log:
         `skim` sees each long record first, and returns True to spare it the decoding.
         Decoding mends the UTF-8 of strings. Only for `Raw` parts that are kept is the whole record checked.
         """
-        decoder = msgspec.json.Decoder(shape, strict=False).decode
+        decoder = _decoder(shape)
         # `each`, written out: this loop runs for every line of every log.
         for number, text in self._records:
-            self.line = number
+            self.line, self._text = number, text
             try:
-                if skim and len(text) > _LONG_RECORD and skim(text):
+                if skim is not None and len(text) > _LONG_RECORD and skim(text):
                     continue
-                result = read(decode(decoder, valid_utf8(text) if keeps_raw else text))
+                if keeps_raw:
+                    text = valid_utf8(text)
+                try:
+                    record = decoder(text)
+                except BAD_RECORD:  # only then is the detour through `decode` worth its time
+                    record = decode(decoder, text)
+                result = read(record)
             except BAD_RECORD as error:
                 self.skip(error)
             else:
                 if result is not None:
                     yield result
+
+    def again(self, shape: type[T]) -> T:
+        """The JSON record in hand, in another shape."""
+        return decode(_decoder(shape), self._text)
 
     def rows(self, read: Callable[[dict[str, str]], R | None]) -> Iterator[R]:
         """`read` of each CSV row, by lower-case column name."""
@@ -123,23 +134,27 @@ class Log:
         """Report a part of the record in hand that its call has to do without."""
         self._problems.add_flaw(f"{self.name}:{self.line}", what)
 
-    def _count_skipped(self) -> None:
-        self._skipped += 1
+    def _count_skipped(self, lines: int = 1) -> None:
+        self._skipped += lines
         if self._skipped > limits.SKIPPED_LINES:
             raise InputError(f"gave up after {limits.SKIPPED_LINES:,} blank or broken lines")
 
     def _lines(self) -> Iterator[tuple[int, bytes]]:
-        longest = limits.LINE_BYTES
-        for number, line in enumerate(iter(partial(self._stream.readline, longest + 1), b""), 1):
-            if len(line) > longest:
-                while line and not line.endswith(b"\n"):
-                    line = self._stream.readline(limits.MIB)
-                self.line = number
-                self.skip(f"the line is longer than {longest // limits.MIB} MiB")
-            elif line.isspace():
-                self._count_skipped()
+        return chain.from_iterable(self._numbered_runs())
+
+    def _numbered_runs(self) -> Iterator[Iterable[tuple[int, bytes]]]:
+        """Checked by the run, since a step of Python for each line would cost as much as reading it."""
+        first = 1
+        for lines in runs_of_lines(self._stream):
+            if lines is None:
+                self.line = first
+                self.skip(f"the line is longer than {limits.LINE_BYTES // limits.MIB} MiB")
+            elif blanks := sum(map(bytes.isspace, lines)):
+                yield [(number, line) for number, line in enumerate(lines, first) if not line.isspace()]
+                self._count_skipped(blanks)
             else:
-                yield number, line
+                yield enumerate(lines, first)
+            first += 1 if lines is None else len(lines)
 
     def _document_records(self) -> Iterator[tuple[int, bytes]]:
         content, values = decode(lambda text: (text, _VALUES.decode_lines(text)), self.content())
@@ -151,6 +166,10 @@ class Log:
                 number += content.count(b"\n", start, found)
                 start, end = found, found + len(text)
                 yield number, text
+
+
+def _decoder(shape: type[T]) -> Callable[[bytes], T]:
+    return msgspec.json.Decoder(shape, strict=False).decode
 
 
 def read_capped(stream: Any) -> bytes:

@@ -3,8 +3,10 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -51,17 +53,23 @@ class _Progress(Struct, gc=False):
 class _Line(_Inner, rename="camel", gc=False):
     subtype: str | None = None
     session_id: str | None = None
-    cwd: str | None = None
     is_sidechain: bool | None = None
     agent_id: str | None = None
-    uuid: str | None = None
-    parent_uuid: str | None = None
-    request_id: str | None = None
     effort: str | int | None = None
     data: _Progress | str | list[Any] | None = None
 
 
-class _Thread(Struct, gc=False):
+class _Details(Struct, rename="camel", gc=False):
+    """What every line has, but few need."""
+
+    cwd: str | None = None
+    uuid: str | None = None
+    parent_uuid: str | None = None
+    request_id: str | None = None
+
+
+@dataclass(slots=True)
+class _Thread:
     """What one conversation's earlier lines say about its next call."""
 
     name: str = ""
@@ -69,7 +77,15 @@ class _Thread(Struct, gc=False):
     effort: str = ""
     hint: Cause | None = None
     call: Call | None = None  # the latest, which further lines may complete
-    fullness: int = -1  # of its best line so far
+    counts: AnthropicUsage | None = None  # of its best line so far
+    fullness: int = -1  # twice that line's output, plus one if the line is final
+
+    def finish(self) -> Call | None:
+        if self.call is not None and self.counts is not None:
+            usage = self.call.usage = self.counts.to_usage()
+            if not self.fullness % 2:
+                usage.lower_bound = True
+        return self.call
 
 
 class _Transcript:
@@ -80,8 +96,8 @@ class _Transcript:
         self._roots: dict[str | None, str] = {}
         self._project = ""
 
-    def unfinished(self) -> list[Call]:
-        return [thread.call for thread in (self._main, *self._agents.values()) if thread.call]
+    def unfinished(self) -> Iterator[Call]:
+        yield from filter(None, map(_Thread.finish, (self._main, *self._agents.values())))
 
     def skim(self, text: bytes) -> bool:
         """Most bytes are tool results, of which only the time matters. A cut line is still decoded."""
@@ -97,29 +113,33 @@ class _Transcript:
         """The call that this line shows to be finished, if any."""
         entry: _Inner = line
         thread = self._latest = self._side_thread(line, line.agent_id) if line.is_sidechain else self._main
-        if line.data and isinstance(line.data, _Progress) and isinstance(line.data.message, _Inner):
+        if line.data is not None and type(line.data) is _Progress and type(line.data.message) is _Inner:
             # A subagent's line inside its parent's. It may be the only record of that call.
             entry, thread = line.data.message, self._side_thread(line, line.data.agent)
-        if not isinstance(message := entry.message, _Message):
+        finished = None
+        if type(message := entry.message) is not _Message:
             if line.subtype in _COMPACTIONS:
                 thread.hint = Cause.COMPACTED
         elif entry.type == "user":
             thread.asked = entry.timestamp
             if command := _COMMAND_OUTPUT.match(message.content):
                 _note_command(thread, command[1], bytes(message.content))
-        elif message.usage and message.model != _NOTICE:
-            latest = thread.call
-            if latest and latest.id == message.id:
-                _complete(thread, latest, message, message.usage)
-                return None
-            thread.call = self._begin_call(thread, line, message, entry.timestamp or line.timestamp)
-            _complete(thread, thread.call, message, message.usage)
-            return latest
-        return None
+        elif (counts := message.usage) is not None and message.model != _NOTICE:
+            if (call := thread.call) is None or call.id != message.id:
+                finished = thread.finish()
+                call = self._begin_call(thread, line, message, entry.timestamp or line.timestamp)
+            # The line with the most output wins, and of equals a final one.
+            fullness = 2 * (counts.output_tokens or 0) + (message.stop_reason is not None)
+            if fullness > thread.fullness:
+                thread.fullness, thread.counts = fullness, counts
+            if message.diagnostics is not None and call.hint is not Cause.COMPACTED:
+                call.hint = message.diagnostics.to_cause() or call.hint
+        return finished
 
     def _side_thread(self, line: _Line, agent: str | None) -> _Thread:
         if not agent:  # early versions interleave subagents, told apart only by their chain of parents
-            agent = self._roots[line.uuid] = self._roots.get(line.parent_uuid) or line.uuid or ""
+            ids = self._log.again(_Details)
+            agent = self._roots[ids.uuid] = self._roots.get(ids.parent_uuid) or ids.uuid or ""
         if agent not in self._agents:
             self._agents[agent] = _Thread(f"{line.session_id}{SIDE_THREAD}{agent}")
         return self._agents[agent]
@@ -128,29 +148,32 @@ class _Transcript:
         self, thread: _Thread, line: _Line, message: _Message, written: datetime | float | None
     ) -> Call:
         started = start_of_call(read_time(thread.asked), read_time(written))
-        call_id = message.id or line.request_id or line.uuid or f"{self._log.name}:{self._log.line}"
+        call_id = message.id or self._stand_in_id()
         model = message.model or ""
-        call = Call(call_id, started, load_maker(model), model, None)
+        self._project = self._project or project_of(self._log.again(_Details).cwd or "")
         # A resumed session begins with a copy of the old one, so naming it by its first call joins the two.
-        thread.name = call.thread = thread.name or call_id.replace(SIDE_THREAD, "")
-        self._project = call.project = self._project or project_of(line.cwd or "")
-        call.response_id = message.id or ""
-        call.session = line.session_id or ""
-        call.effort = thread.effort if line.effort is None else str(line.effort)
-        call.hint = thread.hint
-        call.line = self._log.line
+        if not thread.name:
+            thread.name = call_id.replace(SIDE_THREAD, "")
+        call = thread.call = Call(
+            call_id,
+            started,
+            load_maker(model),
+            model,
+            None,
+            response_id=message.id or "",
+            session=line.session_id or "",
+            thread=thread.name,
+            project=self._project,
+            effort=thread.effort if line.effort is None else str(line.effort),
+            hint=thread.hint,
+            line=self._log.line,
+        )
         thread.asked, thread.hint, thread.fullness = None, None, -1
         return call
 
-
-def _complete(thread: _Thread, call: Call, message: _Message, counts: AnthropicUsage) -> None:
-    """The line with the most output wins, and of equals a final one."""
-    fullness = 2 * (counts.output_tokens or 0) + (message.stop_reason is not None)
-    if fullness > thread.fullness:
-        thread.fullness, call.usage = fullness, counts.to_usage()
-        call.usage.lower_bound = message.stop_reason is None
-    if message.diagnostics and call.hint is not Cause.COMPACTED:
-        call.hint = message.diagnostics.to_cause() or call.hint
+    def _stand_in_id(self) -> str:
+        ids = self._log.again(_Details)
+        return ids.request_id or ids.uuid or f"{self._log.name}:{self._log.line}"
 
 
 def _note_command(thread: _Thread, setting: bytes, output: bytes) -> None:
@@ -171,8 +194,9 @@ def load_maker(model: str) -> str:
 
 def _read(log: Log) -> Iterator[Call]:
     transcript = _Transcript(log)
-    yield from log.records(_Line, transcript.read, transcript.skim, keeps_raw=False)
-    yield from transcript.unfinished()
+    return chain(
+        log.records(_Line, transcript.read, transcript.skim, keeps_raw=False), transcript.unfinished()
+    )
 
 
 def _recognises(sample: Sample) -> bool:

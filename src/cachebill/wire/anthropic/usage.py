@@ -41,7 +41,7 @@ class _Counts(Struct, gc=False):
 
     def tokens(self) -> Tokens:
         written, long = self.cache_creation_input_tokens or 0, 0
-        if split := self.cache_creation:
+        if (split := self.cache_creation) is not None:
             long = split.ephemeral_1h_input_tokens or 0
             written = written or long + (split.ephemeral_5m_input_tokens or 0)
             if long > written:
