@@ -13,31 +13,30 @@ from cachebill.core.errors import InputError
 from cachebill.core.money import Money, Stated, from_usd
 from cachebill.core.usage import NO_TOKENS, Rates, Tokens, Usage
 
+_Priced = tuple[Rates | None, Money | None, bool]  # rates, cost, and whether that is an estimate
+_UNPRICED: _Priced = (None, None, False)
 _PRICED_LIKE_TEXT = {"input_image", "input_video", "cache_read_image", "cache_read_video"}
 _PIECES = {"audio_second", "page", "rerank"}
 
 
 def price(call: Call) -> None:
     """Set `rates`, `computed`, `reported` and `estimated`. What is not known stays None."""
-    call.rates = call.computed = call.reported = None
-    call.estimated = False
     if (usage := call.usage) is None:
+        call.reported, (call.rates, call.computed, call.estimated) = None, _UNPRICED
         return
-    when = call.committed if call.started is None else call.started
-    undated = when is None
-    if when is None:
-        when = time.time()
-    if usage.stated:
-        call.reported = _in_dollars(usage.stated, when)
-    if (usage.stated or call.status >= 400) and usage.tokens == NO_TOKENS and not usage.extras:
+    dated = call.committed if call.started is None else call.started
+    when = time.time() if dated is None else dated
+    call.reported = None if usage.stated is None else _in_dollars(usage.stated, when)
+    if (usage.stated is not None or call.status >= 400) and usage.tokens == NO_TOKENS and not usage.extras:
         # Providers do not charge for a failed call. Otherwise, the counts are missing.
-        call.computed = 0 if call.status >= 400 else None
+        call.rates, call.computed, call.estimated = None, 0 if call.status >= 400 else None, False
         return
-    if usage.passes:
+    call.rates, call.computed, call.estimated = (
         _price_passes(call, usage, when)
-    else:
-        _price_run(call, usage, call.model, usage.tokens, when, usage.extras)
-    if undated and call.computed is not None:
+        if usage.passes
+        else _price_run(call, usage, call.model, usage.tokens, when, usage.extras)
+    )
+    if dated is None and call.computed is not None:
         call.estimated = True
 
 
@@ -64,12 +63,13 @@ def load_tariff(provider: str, model: str, tier: str, region: str, upstream: str
 
 def _price_run(
     call: Call, usage: Usage, model: str, tokens: Tokens, when: float, extras: dict[str, int] | None
-) -> bool:
-    """Add one run of a model to the call's cost. False if it has no price."""
-    tariff = load_tariff(call.provider, model, usage.tier, usage.region, call.upstream)
-    quote = tariff.quote(when, tokens.prompt)
+) -> _Priced:
+    """One run of a model."""
+    quote = load_tariff(call.provider, model, usage.tier, usage.region, call.upstream).quote(
+        when, tokens.prompt
+    )
     if quote is None:
-        return False
+        return _UNPRICED
     cost = quote.rates.cost(tokens) + quote.request_fee
     estimated = quote.estimated
     by_the_piece = False  # as speech is billed by the second
@@ -78,27 +78,23 @@ def _price_run(
         estimated |= bool(extras.keys() - quote.units.keys() - _PRICED_LIKE_TEXT)
         by_the_piece = bool(extras.keys() & _PIECES & quote.units.keys())
         if tokens == NO_TOKENS and not cost:
-            return False
+            return _UNPRICED
     for kind in quote.guessed:
         if getattr(tokens, kind):
             # Only cache rates have a stand-in.
             if not (kind.startswith("cache") or by_the_piece):
-                return False
+                return _UNPRICED
             estimated = True
-    call.rates = quote.rates
-    call.computed = (call.computed or 0) + cost
-    call.estimated |= estimated
-    return True
+    return quote.rates, cost, estimated
 
 
-def _price_passes(call: Call, usage: Usage, when: float) -> None:
-    """Each pass has its own model and size. The call's own last one carries the fees and sets `rates`."""
+def _price_passes(call: Call, usage: Usage, when: float) -> _Priced:
+    """Each pass has its own model and size. The call's own last one carries the fees and gives the rates."""
     *others, last = sorted(usage.passes, key=lambda each: each.kind in ("message", "fallback"))
-    priced = [_price_run(call, usage, each.model or call.model, each.tokens, when, None) for each in others]
-    priced.append(_price_run(call, usage, last.model or call.model, last.tokens, when, usage.extras))
-    if not all(priced):
-        call.rates = call.computed = None
-        call.estimated = False
+    runs = [_price_run(call, usage, each.model or call.model, each.tokens, when, None) for each in others]
+    runs.append(_price_run(call, usage, last.model or call.model, last.tokens, when, usage.extras))
+    rates, costs, estimates = zip(*runs, strict=True)
+    return _UNPRICED if None in costs else (rates[-1], sum(costs), any(estimates))
 
 
 def _extras_cost(extras: dict[str, int], quote: Quote) -> Money:

@@ -3,11 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, tzinfo
+from typing import Any
+
+from msgspec.structs import astuple
 
 from cachebill.core.call import Call
 from cachebill.core.query import Group, Selection, Total
 from cachebill.core.tally import total_of as total_of
 from cachebill.core.tally import value_reader as value_reader
+from cachebill.core.usage import Tokens, sum_of_tokens
 
 
 def select(calls: Iterable[Call], selection: Selection) -> list[Call]:
@@ -20,7 +24,7 @@ def select(calls: Iterable[Call], selection: Selection) -> list[Call]:
     for key in dict(selection.where):
         wanted = {value or None for name, value in selection.where if name == key}
         read = value_reader(key, selection.zone)
-        chosen = [call for call in chosen if read(call) in wanted]
+        chosen = [call for call in chosen if (read(call) or None) in wanted]
     return chosen
 
 
@@ -29,8 +33,10 @@ def totals_by(calls: Sequence[Call], by: Sequence[str], zone: tzinfo = UTC) -> d
     keys = zip(*[map(value_reader(key, zone), calls) for key in by], strict=True) if by else [()] * len(calls)
     for group, call in zip(keys, calls, strict=True):
         groups[group].append(call)
-    return {group: total_of(members) for group, members in groups.items()}
+    return {tuple([value or None for value in group]): total_of(members) for group, members in groups.items()}
 
 
 def combined(totals: Iterable[Total]) -> Total:
-    return sum(totals, Total())
+    columns = zip(*map(astuple, totals), strict=True)
+    sums: list[Any] = [sum_of_tokens(each) if isinstance(each[0], Tokens) else sum(each) for each in columns]
+    return Total(*sums)

@@ -6,11 +6,9 @@ from datetime import UTC, date, datetime, tzinfo
 from functools import cache
 from operator import attrgetter
 
-from msgspec.structs import astuple
-
 from cachebill.core.call import Call
 from cachebill.core.query import FIELDS, PERIODS, RATE_DAY, Total
-from cachebill.core.usage import Rates, Tokens
+from cachebill.core.usage import Rates, Tokens, sum_of_tokens
 
 # Every zone's offset is a multiple of this many seconds, so no period begins inside such a slot.
 _SLOT = 900
@@ -19,10 +17,9 @@ TICKS_PER_MS = 1024
 
 
 def value_reader(key: str, zone: tzinfo) -> Callable[[Call], str | None]:
-    """How to get a call's value for a group or filter key."""
+    """How to get a call's value for a group or filter key. It is empty or None where there is none."""
     if key in FIELDS:
-        field = attrgetter(key)
-        return lambda call: field(call) or None
+        return attrgetter(key)
     if key == RATE_DAY:
         return lambda call: day.isoformat() if (day := rate_day(call)) else None
     if key in PERIODS:
@@ -44,36 +41,34 @@ def _period_namer(pattern: str, zone: tzinfo) -> Callable[[float], str]:
 def total_of(calls: Sequence[Call]) -> Total:
     total = Total(calls=len(calls))
     # Counts are added up first and multiplied once for each set of rates.
-    counts: dict[Rates | None, list[tuple[int, ...]]] = defaultdict(list)
+    counts: dict[Rates | None, list[Tokens]] = defaultdict(list)
+    cost = lower_bounds = 0
     for call in calls:
-        if usage := call.usage:
-            counts[call.rates].append(astuple(usage.tokens))
-            total.lower_bound_calls += usage.lower_bound
+        if (usage := call.usage) is not None:
+            counts[call.rates].append(usage.tokens)
+            lower_bounds += usage.lower_bound
             if call.first_byte_ms is not None:
                 _add_timing(total, usage.tokens, call.first_byte_ms)
-        _add_money(total, call)
+        if call.reported is not None:
+            cost += call.reported
+            if call.computed is not None:
+                total.billed += call.reported
+                total.listed += call.computed
+        elif call.computed is None:
+            total.unpriced_calls += 1
+        else:
+            cost += call.computed
+            if call.estimated:
+                total.estimated_calls += 1
+                total.estimated_cost += call.computed
+        if call.miss is not None:
+            total.lost += call.miss.lost or 0
+        if call.autopilot_saving is not None:
+            total.autopilot_saving += call.autopilot_saving
+    total.cost, total.lower_bound_calls = cost, lower_bounds
     for rates, rows in counts.items():
-        _add_tokens(total, Tokens(*map(sum, zip(*rows, strict=True))), rates)
+        _add_tokens(total, sum_of_tokens(rows), rates)
     return total
-
-
-def _add_money(total: Total, call: Call) -> None:
-    if call.reported is not None:
-        total.cost += call.reported
-        if call.computed is not None:
-            total.billed += call.reported
-            total.listed += call.computed
-    elif call.computed is None:
-        total.unpriced_calls += 1
-    else:
-        total.cost += call.computed
-        if call.estimated:
-            total.estimated_calls += 1
-            total.estimated_cost += call.computed
-    if call.miss:
-        total.lost += call.miss.lost or 0
-    if call.autopilot_saving:
-        total.autopilot_saving += call.autopilot_saving
 
 
 def _add_timing(total: Total, tokens: Tokens, first_byte_ms: float) -> None:

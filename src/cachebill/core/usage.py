@@ -1,8 +1,10 @@
 """What a call consumed, and the rates that turn it into money."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from cachebill.core.money import EXACT, Money, Stated
 
@@ -59,6 +61,10 @@ TOKEN_KINDS: tuple[str, ...] = Tokens.__struct_fields__
 NO_TOKENS = Tokens()
 
 
+def sum_of_tokens(counts: Iterable[Tokens]) -> Tokens:
+    return Tokens(*map(sum, zip(*map(astuple, counts), strict=True)))
+
+
 class Pass(Struct, frozen=True, array_like=True, gc=False):
     """One run of a model inside a call that was billed as several."""
 
@@ -80,7 +86,7 @@ class Usage(Struct, array_like=True, omit_defaults=True, gc=False):
     stated: Stated | None = None
 
 
-class Rates(Struct, frozen=True, array_like=True, gc=False):
+class Rates(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):
     """Money per token as it applied to one call, after tier, region, size and discount."""
 
     input: Money
