@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from dataclasses import dataclass
 from datetime import date
 from typing import Any, TypeVar
 
@@ -28,8 +27,7 @@ class Origin(msgspec.Struct, frozen=True):
     checked: date | None = None
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(msgspec.Struct, frozen=True):
     origin: Origin
     models: re.Pattern[str]
     values: dict[str, Any]

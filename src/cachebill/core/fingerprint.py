@@ -1,7 +1,5 @@
 """Keyed fingerprints, which let prompts be compared after their text is gone."""
 
-from hashlib import blake2b
-
 from msgspec import Struct, json
 from xxhash import xxh3_128_digest
 
@@ -45,6 +43,8 @@ class Fingerprinter:
     """xxh3 shortens the text and keyed BLAKE2 hides it: without the key, no guess can be checked."""
 
     def __init__(self, key: bytes) -> None:
+        from hashlib import blake2b  # slow to load, and totals need no fingerprints
+
         self._keyed = blake2b(key=key, digest_size=8)
 
     def _digest(self, data: bytes | memoryview, label: bytes = b"") -> bytes:
