@@ -17,7 +17,7 @@ from support.logs import answer, as_lines, assistant_line, exchange, write
 
 from cachebill.core.errors import InputError
 from cachebill.core.prompt import PromptTree
-from cachebill.sources import read, workers
+from cachebill.sources import batches, workers
 from cachebill.sources.read import read_calls
 from cachebill.sources.tables import numbered_rows
 from cachebill.sources.values import read_time
@@ -169,8 +169,8 @@ def many_files(home):
 
 @pytest.fixture
 def forking(monkeypatch):
-    monkeypatch.setattr(read, "_BATCH_BYTES", 1)
-    monkeypatch.setattr(read, "_BYTES_PER_HELPER", 1)
+    monkeypatch.setattr(batches, "_BATCH_BYTES", 1)
+    monkeypatch.setattr(batches, "_BYTES_PER_HELPER", 1)
     monkeypatch.setattr(workers, "spare_processes", lambda: 2)
 
 

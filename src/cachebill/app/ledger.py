@@ -18,10 +18,11 @@ from cachebill.core.prompt import PromptTree
 from cachebill.core.query import Selection, Total
 from cachebill.ledger.ledger import Added, Ledger
 from cachebill.ledger.open import open_ledger
+from cachebill.sources.batches import Progress
 from cachebill.sources.files import PathLike, find_files
 from cachebill.sources.format import usual_places
 from cachebill.sources.problems import Problems
-from cachebill.sources.read import Progress, read_calls
+from cachebill.sources.read import read_calls
 
 Warn = Callable[[str], None]
 _log = logging.getLogger("cachebill")

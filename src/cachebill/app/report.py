@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from cachebill.billing.currency import Converter
 from cachebill.billing.totals import combined
-from cachebill.core.query import PERIODS, RATE_DAY, Group, Selection, Total, Traffic
+from cachebill.core.query import PERIODS, RATE_DAY, Group, Selection, Total, Totals
 from cachebill.sources.format import all_formats
 
 _MONEY_FIELDS = [
@@ -29,10 +29,10 @@ class Breakdown:
     """The answer to one grouped query, which can be regrouped by any of its keys."""
 
     def __init__(
-        self, traffic: Traffic, selection: Selection, by: Iterable[str], converter: Converter
+        self, traffic: Totals, selection: Selection, by: Iterable[str], converter: Converter
     ) -> None:
         needs_rates = converter.currency != "USD"
-        self._keys = list(dict.fromkeys([*by, *[RATE_DAY] * needs_rates]))
+        self._keys = _with_rate_day(by, converter.currency)
         self._cells = {
             group: Sums(total, _converted(total, group[-1], converter) if needs_rates else total)
             for group, total in traffic.totals(selection, self._keys).items()
@@ -87,6 +87,10 @@ class Breakdown:
         )
 
 
+def _with_rate_day(by: Iterable[str], currency: str) -> list[str]:
+    return list(dict.fromkeys([*by, *[RATE_DAY] * (currency != "USD")]))
+
+
 def _converted(total: Total, day: str | None, converter: Converter) -> Total:
     when = date.fromisoformat(day) if day else None
     return structs.replace(
@@ -108,7 +112,12 @@ class Report(Struct):
     notes: list[str]
 
 
-def make_report(traffic: Traffic, selection: Selection, by: Sequence[str], currency: str = "USD") -> Report:
+def report_keys(by: Sequence[str], currency: str) -> list[str]:
+    """All that `make_report` groups by."""
+    return _with_rate_day([*by, *CAVEAT_KEYS], currency)
+
+
+def make_report(traffic: Totals, selection: Selection, by: Sequence[str], currency: str = "USD") -> Report:
     converter = Converter(currency)
     breakdown = whole = Breakdown(
         traffic, selection, (*[key for key in by if key in PERIODS], *CAVEAT_KEYS), converter

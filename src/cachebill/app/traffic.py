@@ -1,19 +1,22 @@
 """Priced calls from log files or from the ledger, behind one interface."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
+from cachebill.app.file_totals import FileTotals
 from cachebill.billing.price import price
 from cachebill.billing.totals import select, totals_by
 from cachebill.catalog.stray_names import stray_names
 from cachebill.core.call import Call
 from cachebill.core.errors import InputError
 from cachebill.core.prompt import PromptTree
-from cachebill.core.query import Group, Selection, Total, Traffic
+from cachebill.core.query import Group, Selection, Total, Totals, Traffic
+from cachebill.sources.batches import Progress
 from cachebill.sources.files import PathLike
 from cachebill.sources.format import all_formats
 from cachebill.sources.problems import Problems
-from cachebill.sources.read import Progress, Reading, read_calls
+from cachebill.sources.read import Reading, read_calls
 
 
 class FileTraffic:
@@ -53,11 +56,31 @@ def open_traffic(
         from cachebill.app.ledger import open_synced
 
         traffic = open_synced(progress, warn)
-    if strays := stray_names():
-        seen = {provider.lower() for (provider,) in traffic.totals(Selection(), ["provider"]) if provider}
-        for name in sorted(strays.keys() - seen):
-            warn(strays[name])
+    _warn_of_stray_names(lambda: chain.from_iterable(traffic.totals(Selection(), ["provider"])), warn)
     return traffic
+
+
+def open_totals(
+    paths: Sequence[PathLike],
+    selection: Selection,
+    by: Sequence[str],
+    *,
+    progress: Progress | None = None,
+    warn: Callable[[str], None] = lambda message: None,
+) -> Totals:
+    """For a caller that asks only for totals of this selection, by these keys or some of them."""
+    if not paths or "cause" in {*by, *dict(selection.where)}:
+        return open_traffic(paths, progress=progress, warn=warn)
+    totals = FileTotals(paths, selection, by, progress)
+    _explain(totals.problems, paths, bool(totals.providers), warn)
+    _warn_of_stray_names(lambda: totals.providers, warn)
+    return totals
+
+
+def _warn_of_stray_names(providers: Callable[[], Iterable[str | None]], warn: Callable[[str], None]) -> None:
+    if strays := stray_names():
+        for name in sorted(strays.keys() - {provider.lower() for provider in providers() if provider}):
+            warn(strays[name])
 
 
 def _read_files(
@@ -76,16 +99,22 @@ def _read_files(
 def read_or_explain(
     paths: Sequence[PathLike], tree: PromptTree | None, progress: Progress | None, warn: Callable[[str], None]
 ) -> Reading:
-    """Problems are warnings, unless nothing else was found."""
     reading = read_calls(paths, tree, progress)
-    warnings, strays = reading.problems.warnings(), reading.problems.unrecognised
-    if strays and not (reading.calls and set(strays).isdisjoint(map(str, paths))):
+    _explain(reading.problems, paths, bool(reading.calls), warn)
+    return reading
+
+
+def _explain(
+    problems: Problems, paths: Sequence[PathLike], has_calls: bool, warn: Callable[[str], None]
+) -> None:
+    """Problems are warnings, unless nothing else was found."""
+    warnings, strays = problems.warnings(), problems.unrecognised
+    if strays and not (has_calls and set(strays).isdisjoint(map(str, paths))):
         warnings[-1] += f"\n{_advice(strays)}"
-    if warnings and not reading.calls:
+    if warnings and not has_calls:
         raise InputError("\n".join(["found no calls to read", *warnings]))
     for warning in warnings:
         warn(warning)
-    return reading
 
 
 def _advice(strays: list[str]) -> str:

@@ -1,15 +1,16 @@
 """The arguments and options that commands share. Each decorator says what it passes on."""
 
 from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import Any, TypeAlias
+from functools import partial, wraps
+from typing import Any, TypeAlias, TypeVar
 
 import click
 
 from cachebill.app.selection import condition, make_selection
-from cachebill.core.query import FIELDS, PERIODS, Selection, Traffic
+from cachebill.core.query import FIELDS, PERIODS, Selection, Totals, Traffic
 from cachebill.views.terminal import reading_progress, warn
 
+T = TypeVar("T", bound=Totals)
 Handler: TypeAlias = Callable[..., Any]
 
 # Passes `paths: tuple[str, ...]`.
@@ -76,19 +77,30 @@ def example_or(paths: tuple[str, ...], example: bool) -> tuple[str, ...]:
 
 
 def traffic_from(paths: tuple[str, ...], diagnosed: bool = True) -> Traffic:
-    """The files, or else the ledger, with progress and warnings on standard error."""
+    """The files, or else the ledger."""
     from cachebill.app.traffic import open_traffic
 
+    return _opened(partial(open_traffic, paths, diagnosed=diagnosed))
+
+
+def totals_from(paths: tuple[str, ...], selection: Selection, by: Sequence[str]) -> Totals:
+    from cachebill.app.traffic import open_totals
+
+    return _opened(partial(open_totals, paths, selection, by))
+
+
+def _opened(read: Callable[..., T]) -> T:
+    """With progress and warnings on standard error."""
     warnings: list[str] = []
     with reading_progress() as progress:
-        traffic = open_traffic(paths, diagnosed=diagnosed, progress=progress, warn=warnings.append)
+        opened = read(progress=progress, warn=warnings.append)
     for warning in warnings:
         warn(warning)
-    click.get_current_context().call_on_close(traffic.close)
-    return traffic
+    click.get_current_context().call_on_close(opened.close)
+    return opened
 
 
-def warn_of_unknown_keys(traffic: Traffic, selection: Selection, by: Sequence[str] = ()) -> None:
+def warn_of_unknown_keys(traffic: Totals, selection: Selection, by: Sequence[str] = ()) -> None:
     tags = [key for key in {*by, *dict(selection.where)} if key not in FIELDS and key not in PERIODS]
     known = traffic.tag_keys() if tags else []
     for key in sorted(set(tags) - set(known)):

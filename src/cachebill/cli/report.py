@@ -2,7 +2,7 @@
 
 import click
 
-from cachebill.app.report import make_report
+from cachebill.app.report import make_report, report_keys
 from cachebill.cli import options
 from cachebill.core.query import Selection
 from cachebill.views.data import write_json
@@ -40,9 +40,9 @@ def command(
     """
     paths = options.example_or(paths, example)
     keys = list(dict.fromkeys(filter(None, map(str.strip, ",".join(by).split(","))))) or ["day"]
-    traffic = options.traffic_from(paths, diagnosed="cause" in {*keys, *dict(selection.where)})
-    report = make_report(traffic, selection, keys, currency)
-    options.warn_of_unknown_keys(traffic, selection, keys)
+    totals = options.totals_from(paths, selection, report_keys(keys, currency))
+    report = make_report(totals, selection, keys, currency)
+    options.warn_of_unknown_keys(totals, selection, keys)
     if not report.rows:
         show([options.advice_when_empty(paths, selection)], err=output != "text")
     if output == "json":

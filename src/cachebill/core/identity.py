@@ -92,14 +92,18 @@ def _fullness(call: Call) -> tuple[int, ...]:
     )
 
 
-def distinct(calls: Iterable[Call]) -> list[Call]:
-    """Each call once, in the order of its first record."""
-    by_record: dict[str, Call] = {}
+def by_record(calls: Iterable[Call]) -> dict[str, Call]:
+    """Each call once for each format that has it, by its `record_key`."""
+    records: dict[str, Call] = {}
     for call in calls:
         key = record_key(call)
-        earlier = by_record.get(key)
-        by_record[key] = call if earlier is None else merge(earlier, call)
-    records = list(by_record.values())
+        records[key] = merge(records[key], call) if key in records else call
+    return records
+
+
+def distinct(calls: Iterable[Call]) -> list[Call]:
+    """Each call once, in the order of its first record."""
+    records = list(by_record(calls).values())
     return _join_formats(records) if len({call.source for call in records}) > 1 else records
 
 

@@ -108,11 +108,8 @@ class Total(Struct, gc=False):
         return self.uncached_input_cost - self.input_cost - self.cache_read_cost - writes
 
 
-class Traffic(Protocol):
-    """Priced calls, whether read from files or kept in a ledger."""
-
-    def calls(self, selection: Selection) -> Iterable[Call]:
-        """In time order."""
+class Totals(Protocol):
+    """Sums over priced calls."""
 
     def totals(self, selection: Selection, by: Sequence[str]) -> dict[Group, Total]: ...
 
@@ -120,3 +117,10 @@ class Traffic(Protocol):
         """The names of all tags that any call has, sorted."""
 
     def close(self) -> None: ...
+
+
+class Traffic(Totals, Protocol):
+    """Priced calls, whether read from files or kept in a ledger."""
+
+    def calls(self, selection: Selection) -> Iterable[Call]:
+        """In time order."""

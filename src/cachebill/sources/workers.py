@@ -1,5 +1,6 @@
 """Spread jobs over forked copies of this process, where that is safe."""
 
+import mmap
 import os
 import signal
 import sys
@@ -67,6 +68,7 @@ def _help(work: Callable[[int], object], queue: int, output: IO[bytes]) -> int:
         for job in _take(queue):
             message = msgpack.encode(_Done(job, work(job)))
             output.write(len(message).to_bytes(_SIZE_BYTES) + message)
+        output.write(bytes(_SIZE_BYTES))  # marks the end, also of a file that would be empty
         output.flush()
         status = 0
     finally:
@@ -82,12 +84,13 @@ def _succeeded(process: int, running: dict[int, IO[bytes]]) -> bool:
 
 
 def _collect(output: IO[bytes], shape: type[T]) -> dict[int, T]:
+    """The file is mapped, so that a `memoryview` in a result is never copied."""
     decoder = msgpack.Decoder(_Done[shape])  # type: ignore[valid-type]
-    output.seek(0)
+    rest = memoryview(mmap.mmap(output.fileno(), 0, access=mmap.ACCESS_READ))
     results = {}
-    while size := int.from_bytes(output.read(_SIZE_BYTES)):
-        done = decoder.decode(output.read(size))
-        results[done.job] = done.result
+    while size := int.from_bytes(rest[:_SIZE_BYTES]):
+        done = decoder.decode(rest[_SIZE_BYTES : _SIZE_BYTES + size])
+        results[done.job], rest = done.result, rest[_SIZE_BYTES + size :]
     return results
 
 
