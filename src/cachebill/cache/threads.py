@@ -104,9 +104,11 @@ def thread_saving(calls: list[Call], missed: list[Call]) -> Money | None:
     if not mended and not models:
         return None
     threaded = [call for call in calls if call.thread and not call.prompt and call.tokens.prompt]
-    threads = {call.thread for call in threaded if (call.provider, call.model) in models}
-    longer = replay_threads(
-        [call for call in threaded if call.thread in threads], Lifetime.LONG, mended=mended
+    lengthened = {call.thread for call in threaded if (call.provider, call.model) in models}
+    only_mended = {call.thread for call in missed if id(call) in mended} - lengthened
+    longer = [call for call in threaded if call.thread in lengthened]
+    others = [call for call in threaded if call.thread in only_mended]
+    fixed = (
+        replay_threads(longer, Lifetime.LONG, mended=mended).cost + replay_threads(others, mended=mended).cost
     )
-    others = replay_threads([call for call in threaded if call.thread not in threads], mended=mended)
-    return replay_threads(threaded).cost - longer.cost - others.cost
+    return replay_threads(longer + others).cost - fixed
