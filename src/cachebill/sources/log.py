@@ -49,8 +49,9 @@ class Log:
         self._records = self._document_records() if is_document else self._lines()
 
     def samples(self) -> Iterator[Sample]:
-        """The head alone, then with each of the first JSON records. They remain to be read."""
-        yield Sample(self.head, {})
+        """The head alone unless it is JSON, then with each of the first records. They remain to be read."""
+        if not self.head.startswith(b"{"):
+            yield Sample(self.head, {})
         seen: list[tuple[int, bytes]] = []
         rest = self._records
         self._records = chain(seen, rest)

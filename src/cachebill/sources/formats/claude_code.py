@@ -97,6 +97,7 @@ class _Transcript:
         self._project = ""
 
     def unfinished(self) -> Iterator[Call]:
+        """Lazy, so that it can be chained behind the lines that are yet to be read."""
         yield from filter(None, map(_Thread.finish, (self._main, *self._agents.values())))
 
     def skim(self, text: bytes) -> bool:
