@@ -34,7 +34,7 @@ class _Batch(Struct, array_like=True, gc=False):
 
 
 class FileTotals:
-    """The totals of one selection, by some keys or any part of them."""
+    """The `Totals` of one selection, by the keys given or by some of them."""
 
     def __init__(
         self,
@@ -48,13 +48,10 @@ class FileTotals:
         origins = {origin for batch in batches for origin in batch.origins}
         self.providers = {provider for _, provider in origins}
         self._tag_keys = {key for batch in batches for key in batch.tag_keys}
-        self._cells = [cell for batch in batches for cell in json.decode(batch.cells, type=_Cells)]
-        copies = list(_possible_copies(batches, across_formats=len({source for source, _ in origins}) > 1))
-        self._cells += self._sum(distinct(copies))
-        self._cells += [(group, Total() - total) for group, total in self._sum(copies)]
+        self._cells = self._without_copies(batches, across_formats=len({source for source, _ in origins}) > 1)
 
     def totals(self, selection: Selection, by: Sequence[str]) -> dict[Group, Total]:
-        assert selection == self._selection
+        assert selection == self._selection, "only one selection was added up"
         places = [self._by.index(key) for key in by]
         members = defaultdict(list)
         for group, total in self._cells:
@@ -66,6 +63,24 @@ class FileTotals:
 
     def close(self) -> None:
         """The files were closed when they had been read."""
+
+    def _without_copies(self, batches: list[_Batch], across_formats: bool) -> _Cells:
+        cells: _Cells = []
+        counted: list[Call] = []
+
+        def doubtful(batch: _Batch, places: list[int]) -> list[Call]:
+            if 2 * len(places) > len(batch.records):  # quicker to add up anew than to correct
+                return msgpack.decode(batch.packed_calls, type=list[Call])
+            cells.extend(json.decode(batch.cells, type=_Cells))
+            packed = msgpack.decode(batch.packed_calls, type=list[Raw]) if places else []
+            calls = [_CALL.decode(packed[place]) for place in places]
+            counted.extend(calls)
+            return calls
+
+        joined = distinct(
+            chain.from_iterable(map(doubtful, batches, _possible_copies(batches, across_formats)))
+        )
+        return cells + self._sum(joined) + [(group, Total() - total) for group, total in self._sum(counted)]
 
     def _digest(self, records: dict[str, Call]) -> _Batch:
         calls = list(records.values())
@@ -86,8 +101,8 @@ class FileTotals:
         return list(totals_by(chosen, self._by, self._selection.zone).items())
 
 
-def _possible_copies(batches: list[_Batch], across_formats: bool) -> Iterator[Call]:
-    """The records that `distinct` might join, in the order of the files."""
+def _possible_copies(batches: list[_Batch], across_formats: bool) -> Iterator[list[int]]:
+    """For each batch, the places of the records that `distinct` might join with another."""
     repeated: set[int] = set()
     seen: set[int] = set()
     for batch in batches:
@@ -100,6 +115,4 @@ def _possible_copies(batches: list[_Batch], across_formats: bool) -> Iterator[Ca
         marks = map(repeated.__contains__, batch.records)
         if across_formats:
             marks = map(or_, marks, map(repeated.__contains__, batch.responses))
-        if places := list(compress(count(), marks)):
-            packed = msgpack.decode(batch.packed_calls, type=list[Raw])
-            yield from (_CALL.decode(packed[place]) for place in places)
+        yield list(compress(count(), marks))

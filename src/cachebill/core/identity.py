@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from operator import attrgetter
 
 from msgspec import json, structs
 from xxhash import xxh3_128_hexdigest
 
 from cachebill.core.call import Call, Exchange
+from cachebill.core.usage import Usage
 
 LIVE = "live"  # the source of calls that the hook or the proxy saw
 # The proxy names each call in its answer, so that a wrapped client behind it records the same call.
@@ -32,6 +34,7 @@ _BLANKS = (
     "reported",
     "autopilot_saving",
 )
+_blanks = attrgetter(*_BLANKS)
 
 
 def call_name_of(exchange: Exchange) -> str:
@@ -71,24 +74,33 @@ def merge(first: Call, second: Call) -> Call:
     if first.source == second.source and (SIDE_THREAD in first.thread) != (SIDE_THREAD in second.thread):
         # A side thread only replays its parent's calls.
         return second if SIDE_THREAD in first.thread else first
-    kept, other = (second, first) if _fullness(second) > _fullness(first) else (first, second)
-    known = {name: getattr(other, name) for name in _BLANKS if getattr(kept, name) in (None, "")}
+    kept, other = (second, first) if _is_fuller(second, first) else (first, second)
+    known = {}
+    if (mine := _blanks(kept)) != (theirs := _blanks(other)):
+        pairs = zip(_BLANKS, mine, theirs, strict=True)
+        known = {name: value for name, own, value in pairs if own is None or own == ""}
     if kept.labels and other.labels:
         known["labels"] = other.labels | kept.labels
     return structs.replace(kept, **known)
 
 
-def _fullness(call: Call) -> tuple[int, ...]:
+def _is_fuller(call: Call, other: Call) -> bool:
+    if call.usage != other.usage and (fullness := _fullness(call.usage)) != (rival := _fullness(other.usage)):
+        return fullness > rival
     if call.usage is None:
+        return False
+    return (not call.estimated, call.prompt is not None) > (not other.estimated, other.prompt is not None)
+
+
+def _fullness(usage: Usage | None) -> tuple[int, ...]:
+    if usage is None:
         return ()
-    tokens = call.usage.tokens
+    tokens = usage.tokens
     return (
         tokens.prompt + tokens.output + tokens.reasoning,
-        not call.usage.lower_bound,
+        not usage.lower_bound,
         sum(map(bool, structs.astuple(tokens))),
-        call.usage.stated is not None,
-        not call.estimated,
-        call.prompt is not None,
+        usage.stated is not None,
     )
 
 
