@@ -1,5 +1,6 @@
 """`report` over Claude Code transcripts, against ccusage's native binary."""
 
+import re
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +9,8 @@ from benchmarks.harness import CACHEBILL, CORPUS, Bench, Row, alternate, time_co
 from benchmarks.transcripts import write_transcripts
 
 PEER = "ccusage@20.0.24"
+_COPIES_IN_A_GIGABYTE = 7
+_ID_PREFIX = re.compile(rb'"(msg|req)_')
 
 
 def ccusage_binary(bench: Bench) -> Path:
@@ -25,6 +28,20 @@ def run(bench: Bench) -> Iterator[Row]:
         with tarfile.open(recorded) as archive:
             archive.extractall(bench.scratch / "recorded", filter="data")
         yield from _compare("recorded", bench.scratch / "recorded", ccusage)
+        if copies := round(_COPIES_IN_A_GIGABYTE * bench.scale):
+            _multiply(bench.scratch / "recorded", bench.scratch / "multiplied", copies)
+            yield from _compare("multiplied recorded", bench.scratch / "multiplied", ccusage)
+
+
+def _multiply(source: Path, target: Path, copies: int) -> None:
+    """Each copy has ids of its own, so that its calls count."""
+    for path in (projects := source / "projects").rglob("*.jsonl"):
+        project, *rest = path.relative_to(projects).parts
+        content = path.read_bytes()
+        for number in range(copies):
+            copy = target.joinpath("projects", f"{project}-{number}", *rest)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(_ID_PREFIX.sub(rb"\g<0>%d_" % number, content))
 
 
 def _compare(kind: str, folder: Path, ccusage: Path) -> Iterator[Row]:

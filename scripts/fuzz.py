@@ -58,7 +58,7 @@ def run(*commands):
 
 
 def logs():
-    run(f"calls {INPUT} --json")
+    run(f"calls {INPUT} --json", f"report {INPUT} --json")
 
 
 def commands():
