@@ -124,3 +124,7 @@ def test_invalid_utf_8_costs_no_call_whether_or_not_its_field_is_kept(home):
     (home / "s1.jsonl").write_bytes(lines.replace(b"caf?", b"caf\xe9"))
     reading = read_calls([home / "s1.jsonl"])
     assert ([call.project for call in reading.calls], reading.problems.warnings()) == (["caf\ufffd"], [])
+
+
+def test_a_mistyped_id_that_is_not_needed_costs_no_call(calls_of):
+    assert len(calls_of(*(assistant_line(answer(f"m{n}"), uuid=5) for n in range(2)))) == 2

@@ -49,7 +49,7 @@ class Log:
         self._records = self._document_records() if is_document else self._lines()
 
     def samples(self) -> Iterator[Sample]:
-        """The head alone unless it is JSON, then with each of the first records. They remain to be read."""
+        """The head alone unless it opens an object, then with each of the first records. None is used up."""
         if not self.head.startswith(b"{"):
             yield Sample(self.head, {})
         seen: list[tuple[int, bytes]] = []

@@ -59,10 +59,12 @@ class _Line(_Inner, rename="camel", gc=False):
     data: _Progress | str | list[Any] | None = None
 
 
-class _Details(Struct, rename="camel", gc=False):
-    """What every line has, but few need."""
-
+# Every line has the next two parts. Few need them, so they are decoded on demand.
+class _Folder(Struct, gc=False):
     cwd: str | None = None
+
+
+class _Ids(Struct, rename="camel", gc=False):
     uuid: str | None = None
     parent_uuid: str | None = None
     request_id: str | None = None
@@ -78,12 +80,13 @@ class _Thread:
     hint: Cause | None = None
     call: Call | None = None  # the latest, which further lines may complete
     counts: AnthropicUsage | None = None  # of its best line so far
-    fullness: int = -1  # twice that line's output, plus one if the line is final
+    fullness: int = -1  # of that line
+    is_final: bool = False  # whether that line has a stop reason
 
     def finish(self) -> Call | None:
         if self.call is not None and self.counts is not None:
             usage = self.call.usage = self.counts.to_usage()
-            if not self.fullness % 2:
+            if not self.is_final:
                 usage.lower_bound = True
         return self.call
 
@@ -130,16 +133,17 @@ class _Transcript:
                 finished = thread.finish()
                 call = self._begin_call(thread, line, message, entry.timestamp or line.timestamp)
             # The line with the most output wins, and of equals a final one.
-            fullness = 2 * (counts.output_tokens or 0) + (message.stop_reason is not None)
+            is_final = message.stop_reason is not None
+            fullness = 2 * (counts.output_tokens or 0) + is_final
             if fullness > thread.fullness:
-                thread.fullness, thread.counts = fullness, counts
+                thread.fullness, thread.counts, thread.is_final = fullness, counts, is_final
             if message.diagnostics is not None and call.hint is not Cause.COMPACTED:
                 call.hint = message.diagnostics.to_cause() or call.hint
         return finished
 
     def _side_thread(self, line: _Line, agent: str | None) -> _Thread:
         if not agent:  # early versions interleave subagents, told apart only by their chain of parents
-            ids = self._log.again(_Details)
+            ids = self._log.again(_Ids)
             agent = self._roots[ids.uuid] = self._roots.get(ids.parent_uuid) or ids.uuid or ""
         if agent not in self._agents:
             self._agents[agent] = _Thread(f"{line.session_id}{SIDE_THREAD}{agent}")
@@ -151,7 +155,7 @@ class _Transcript:
         started = start_of_call(read_time(thread.asked), read_time(written))
         call_id = message.id or self._stand_in_id()
         model = message.model or ""
-        self._project = self._project or project_of(self._log.again(_Details).cwd or "")
+        self._project = self._project or project_of(self._log.again(_Folder).cwd or "")
         # A resumed session begins with a copy of the old one, so naming it by its first call joins the two.
         if not thread.name:
             thread.name = call_id.replace(SIDE_THREAD, "")
@@ -173,7 +177,7 @@ class _Transcript:
         return call
 
     def _stand_in_id(self) -> str:
-        ids = self._log.again(_Details)
+        ids = self._log.again(_Ids)
         return ids.request_id or ids.uuid or f"{self._log.name}:{self._log.line}"
 
 
