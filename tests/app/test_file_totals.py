@@ -7,7 +7,7 @@ from unittest.mock import patch
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from support.logs import MODEL, NOON, answer, assistant_line, exchange, write
+from support.logs import MODEL, NOON, answer, assistant_line, exchange, usage, write
 
 from cachebill.app.file_totals import FileTotals
 from cachebill.app.traffic import open_traffic
@@ -41,7 +41,7 @@ exchange_logs = st.lists(
         st.sampled_from("ab"),
         moments,
         answers,
-        tags=st.sampled_from([{}, {"team": "red"}]),
+        tags=st.sampled_from([{}, {"team": "red"}, {"team": "blue"}]),
         first_byte_ms=st.sampled_from([None, 0.1, 700.3]),
     ),
     min_size=1,
@@ -57,11 +57,12 @@ def test_copies_count_once_wherever_they_are(tmp_path_factory, batch_bytes, help
     folder = tmp_path_factory.mktemp("logs")
     for number, records in enumerate(files):
         write(folder / str(number), *records)
+    whole = open_traffic([folder], diagnosed=False)
     with (
         patch.multiple(batches, _BATCH_BYTES=batch_bytes, _BYTES_PER_HELPER=1),
         patch.object(workers, "spare_processes", lambda: helpers),
     ):
-        summed, whole = FileTotals([folder], selection, KEYS), open_traffic([folder], diagnosed=False)
+        summed = FileTotals([folder], selection, KEYS)
     for by in (KEYS, ["team", "day"], []):
         assert summed.totals(selection, by) == whole.totals(selection, by)
 
@@ -86,3 +87,19 @@ def test_a_day_whose_only_call_was_a_copy_has_no_row(home, cli, monkeypatch):
     write(home / "logs/b", assistant_line(answer(), DAY))
     rows = json.loads(cli("report", home / "logs", "--json").stdout)["rows"]
     assert [(row["day"], row["calls"]) for row in rows] == [("2026-03-10", 1)]
+
+
+@pytest.mark.parametrize("keys", ["team", "team,cause"])
+def test_where_batches_end_does_not_decide_which_copy_fills_a_blank(home, cli, monkeypatch, keys):
+    monkeypatch.setattr(batches, "_BATCH_BYTES", 5000)
+    write(home / "logs/a", exchange(response=answer(output=10), tags={"team": "red"}, padding="x" * 5000))
+    write(home / "logs/b", exchange(response=answer(output=5), tags={"team": "blue"}))
+    write(home / "logs/c", exchange(response=answer(output=20)))
+    (row,) = json.loads(cli("report", home / "logs", "--by", keys, "--json").stdout)["rows"]
+    assert (row["team"], row["tokens"]["output"]) == ("red", 20)
+
+
+def test_passes_may_add_up_to_more_than_64_bits(home):
+    passes = [usage(fresh=10**15, type="message")] * 20_000
+    totals = FileTotals([write(home / "log", assistant_line(answer(iterations=passes)))], Selection(), [])
+    assert totals.totals(Selection(), [])[()].tokens.input == 2 * 10**19

@@ -76,7 +76,7 @@ def merge(first: Call, second: Call) -> Call:
         return second if SIDE_THREAD in first.thread else first
     kept, other = (second, first) if _is_fuller(second, first) else (first, second)
     known = {}
-    if (mine := _blanks(kept)) != (theirs := _blanks(other)):
+    if (mine := _blanks(kept)) != (theirs := _blanks(other)):  # a shortcut: most copies agree
         pairs = zip(_BLANKS, mine, theirs, strict=True)
         known = {name: value for name, own, value in pairs if own is None or own == ""}
     if kept.labels and other.labels:
@@ -104,18 +104,16 @@ def _fullness(usage: Usage | None) -> tuple[int, ...]:
     )
 
 
-def by_record(calls: Iterable[Call]) -> dict[str, Call]:
-    """Each call once for each format that has it, by its `record_key`."""
-    records: dict[str, Call] = {}
+def distinct(calls: Iterable[Call]) -> list[Call]:
+    """Each call once, in the order of its first record.
+
+    Give it all records of a call together: joined in parts, three or more can fill a blank differently.
+    """
+    by_record: dict[str, Call] = {}
     for call in calls:
         key = record_key(call)
-        records[key] = merge(records[key], call) if key in records else call
-    return records
-
-
-def distinct(calls: Iterable[Call]) -> list[Call]:
-    """Each call once, in the order of its first record."""
-    records = list(by_record(calls).values())
+        by_record[key] = merge(by_record[key], call) if key in by_record else call
+    records = list(by_record.values())
     return _join_formats(records) if len({call.source for call in records}) > 1 else records
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import Protocol, TypeVar
 
 from cachebill.sources import workers
 from cachebill.sources.files import PathLike, find_files
@@ -11,13 +11,17 @@ from cachebill.sources.limits import MIB
 from cachebill.sources.problems import Problems
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 # Told the bytes read so far and the bytes in all.
 Progress = Callable[[int, int], None]
-# Given a batch's files, what to tell of each piece read, and whether the result may have to change process.
-Read: TypeAlias = Callable[[list[str], Callable[[int], None], bool], T]
 
 _BATCH_BYTES = 4 * MIB
 _BYTES_PER_HELPER = 16 * MIB
+
+
+class Read(Protocol[T_co]):
+    def __call__(self, files: list[str], on_read: Callable[[int], None], *, is_shared: bool) -> T_co:
+        """Read one batch. The result of a shared one may have to change process."""
 
 
 class UnshareableError(Exception):
@@ -48,7 +52,7 @@ class Batches:
         shared = self._share(read, shape, helpers) if helpers > 0 and self._rereadable else {}
         self._done = sum(self._sizes[job] for job in shared)
         return [
-            shared[job] if job in shared else read(files, self._on_read, False)
+            shared[job] if job in shared else read(files, self._on_read, is_shared=False)
             for job, files in enumerate(self._files)
         ]
 
@@ -58,7 +62,7 @@ class Batches:
         def work(job: int) -> T | None:
             self._done = sum(map(self._sizes.__getitem__, order[: order.index(job)]))
             try:
-                return read(self._files[job], self._on_read, True)
+                return read(self._files[job], self._on_read, is_shared=True)
             except UnshareableError:
                 return None
 

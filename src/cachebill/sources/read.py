@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from cachebill.core.call import Call, Exchange
-from cachebill.core.identity import by_record, distinct, exchange_record, in_time_order
+from cachebill.core.identity import distinct, exchange_record, in_time_order
 from cachebill.core.prompt import PromptTree
 from cachebill.sources.batches import Batches, Progress, UnshareableError
 from cachebill.sources.files import PathLike, Unpacker, find_files
@@ -32,20 +32,20 @@ def read_calls(
     paths: Iterable[PathLike], tree: PromptTree | None = None, progress: Progress | None = None
 ) -> Reading:
     """Unpriced calls, each once, in time order. With a tree, requests are split into prompts."""
-    batches, problems = digest_calls(paths, lambda calls: list(calls.values()), list[Call], tree, progress)
+    batches, problems = digest_calls(paths, lambda calls: calls, list[Call], tree, progress)
     return Reading(in_time_order(distinct(chain.from_iterable(batches))), problems)
 
 
 def digest_calls(
     paths: Iterable[PathLike],
-    digest: Callable[[dict[str, Call]], T],
+    digest: Callable[[list[Call]], T],
     shape: type[T],
     tree: PromptTree | None = None,
     progress: Progress | None = None,
 ) -> tuple[list[T], Problems]:
-    """`digest` of the calls in each batch of files, by their `record_key`. It may run in another process."""
+    """`digest` of the calls in each batch of files, copies included. It may run in another process."""
 
-    def read(files: list[str], on_read: Callable[[int], None], is_shared: bool) -> tuple[T, Problems]:
+    def read(files: list[str], on_read: Callable[[int], None], *, is_shared: bool) -> tuple[T, Problems]:
         problems = Problems()
         calls: list[Call] = []
         for path in files:
@@ -54,7 +54,7 @@ def digest_calls(
                     raise UnshareableError  # prompts share one tree, so another process cannot split them
                 with _reported(log.name, problems):
                     calls.extend(_calls(format, log, tree))
-        return digest(by_record(calls)), problems
+        return digest(calls), problems
 
     all_formats()  # imported once, before the processes part
     problems = Problems()
