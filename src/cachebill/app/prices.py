@@ -12,7 +12,7 @@ from cachebill.billing.tariff import Quote
 from cachebill.catalog.cache_rules import CacheRules, rules_for
 from cachebill.catalog.disagreements import Disagreement, disagreements
 from cachebill.catalog.efforts import EffortRules, efforts_for
-from cachebill.catalog.hosts import host_named, maker_of
+from cachebill.catalog.hosts import host_id, maker_of
 from cachebill.catalog.names import without_vendor
 from cachebill.catalog.price_rows import Price
 from cachebill.catalog.price_rules import price_rules_for
@@ -57,7 +57,7 @@ class ModelPrices(Struct):
 
 def look_up(model: str, when: datetime, provider: str = "") -> ModelPrices:
     maker = maker_of(without_vendor(model))
-    only = (host.id if (host := host_named(provider)) else provider) if provider else ""
+    only = host_id(provider) if provider else ""
     listed = _offer(maker.id, model, "", when) if maker else None
     offers = [each for each in _offers(model, listed, only, when) if each]
     if not offers:

@@ -56,7 +56,7 @@ class CounterDiagnoser:
         pause = pause_between(last, call) or 0
         seconds = rules.seconds(before.lifetime)
         reusable = min(before.kept, tokens.prompt)
-        gone = pause > (rules.lingers_seconds or seconds) or call.model != last.model
+        gone = pause > rules.kept_seconds(before.lifetime) or call.model != last.model
         call.expected_read = 0 if gone else reusable
 
         if reusable - tokens.cache_read <= NOTABLE_TOKENS + _slack(rules, reusable):

@@ -5,7 +5,7 @@ from typing import TypeAlias, TypeVar
 
 from cachebill.cache.keepwarm import Idle, KeepWarm, ping_cost
 from cachebill.cache.request import Request
-from cachebill.core.prompt import Level, Lifetime, Marker, MarkerPlan
+from cachebill.core.prompt import Level, Marker, MarkerPlan
 
 T = TypeVar("T")
 # The request that left an entry, its marker there, and whatever the caller needs to send a ping.
@@ -24,7 +24,7 @@ def watch_marks(keep_warm: KeepWarm[Watched[T]], request: Request, context: T) -
     below = 0
     for in_conversation, mark in ends.items():
         cached, seconds = request.offsets[mark.depth], rules.seconds(mark.lifetime)
-        rewrite = rates.cache_write_long if mark.lifetime is Lifetime.LONG else rates.cache_write_short
+        rewrite = rates.cache_write(mark.lifetime)
         gain = (cached - below) * (rewrite - rates.cache_read)
         kind = (request.call.model, in_conversation, seconds)
         idle = Idle((request, mark, context), kind, now, seconds, ping_cost(rates, cached), gain)

@@ -44,7 +44,7 @@ class BreakEven(Struct, frozen=True):
 
 def break_even(rates: Rates, lifetime: Lifetime) -> BreakEven | None:
     """None: never, as reads are no cheaper than fresh input."""
-    write = rates.cache_write_long if lifetime is Lifetime.LONG else rates.cache_write_short
+    write = rates.cache_write(lifetime)
     premium, gain = max(write - rates.input, 0), rates.input - rates.cache_read
     return BreakEven(-(-premium // gain), premium / (premium + gain)) if gain > 0 else None
 

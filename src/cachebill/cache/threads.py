@@ -77,7 +77,7 @@ def _keep_warm(
     waited = keep_warm.used(call.thread, call.started)
     tokens, rates, seconds = context_tokens(call), call.rates, rules.seconds(lifetime)
     cached = tokens.cache_read + tokens.written
-    rewrite = rates.cache_write_long if lifetime is Lifetime.LONG else rates.cache_write_short
+    rewrite = rates.cache_write(lifetime)
     gain = cached * (rewrite - rates.cache_read)
     keep_warm.watch(call.thread, Idle(None, seconds, call.started, seconds, ping_cost(rates, cached), gain))
     return bool(waited and call.started <= waited.alive_until)

@@ -86,6 +86,11 @@ def host_named(name: str) -> Host | None:
     return load_host_names().get(name.lower())
 
 
+def host_id(name: str) -> str:
+    """The id of the host with this name, else the name."""
+    return host.id if (host := host_named(name)) else name
+
+
 def host_for(url: str) -> Host:
     """The host of a URL. One that the catalog lacks has its host name as id."""
     name, port = _address(url)

@@ -14,7 +14,7 @@ from cachebill.catalog.base_prices import base_list, base_providers, base_versio
 from cachebill.catalog.exchange_rates import history_file, load_exchange_rate, load_fixed_rates
 from cachebill.catalog.fetched import load_fetched
 from cachebill.catalog.files import read_shipped
-from cachebill.catalog.hosts import Host, host_named, load_hosts, maker_of, matches
+from cachebill.catalog.hosts import Host, host_id, host_named, load_hosts, maker_of, matches
 from cachebill.catalog.names import model_key, spellings, without_vendor
 from cachebill.catalog.price_rows import SECOND_HAND, Discount, Price, read_prices
 from cachebill.catalog.price_rules import load_price_rule_rows
@@ -141,8 +141,7 @@ def discount_on(provider: str, model: str, day: date) -> Fraction:
 
 
 def applies_to(provider_pattern: str, model_pattern: str, provider: str, model: str) -> bool:
-    host = host_named(provider_pattern)
-    return matches(provider.lower(), [host.id if host else provider_pattern]) and any(
+    return matches(provider.lower(), [host_id(provider_pattern)]) and any(
         name == model_pattern or matches(name, [model_pattern]) for name in spellings(model)
     )
 

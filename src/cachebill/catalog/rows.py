@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from cachebill.catalog.files import DATA
-from cachebill.catalog.hosts import host_named
+from cachebill.catalog.hosts import host_id
 from cachebill.catalog.settings import load_settings
 from cachebill.core.errors import SettingsError
 
@@ -48,7 +48,7 @@ def read_rows(table: str, shape: type) -> list[Row]:
         try:
             msgspec.convert(values, shape)
             origin = msgspec.convert(entry, Origin)
-            hosts = tuple(host.id if (host := host_named(name)) else name.lower() for name in origin.hosts)
+            hosts = tuple(host_id(name.lower()) for name in origin.hosts)
             rows.append(Row(msgspec.structs.replace(origin, hosts=hosts), re.compile(origin.models), values))
         except (msgspec.ValidationError, re.error, OverflowError) as error:
             raise SettingsError(f"{settings.path}: in [[{table}]]: {error}") from None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cachebill.catalog.base_prices import base_providers
 from cachebill.catalog.files import read_shipped
-from cachebill.catalog.hosts import UNKNOWN_HOST, host_named, load_hosts
+from cachebill.catalog.hosts import UNKNOWN_HOST, host_id, load_hosts
 from cachebill.catalog.settings import SECTIONS, load_settings
 
 # A host name or a wildcard may be meant for traffic that is yet to come.
@@ -24,7 +24,7 @@ def stray_names() -> dict[str, str]:
         name: f"{load_settings().path}: no host is called {name!r}, so its settings have no effect. "
         + _advice(name, known)
         for name in names
-        if (host.id if (host := host_named(name)) else name) not in known
+        if host_id(name) not in known
     }
 
 

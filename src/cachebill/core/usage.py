@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from cachebill.core.money import EXACT, Money, Stated
+from cachebill.core.prompt import Lifetime
 
 
 class Tokens(Struct, frozen=True, array_like=True, gc=False):
@@ -95,6 +96,9 @@ class Rates(Struct, frozen=True, array_like=True, gc=False, cache_hash=True):
     cache_write_long: Money
     output: Money
     reasoning: Money
+
+    def cache_write(self, lifetime: Lifetime) -> Money:
+        return self.cache_write_long if lifetime is Lifetime.LONG else self.cache_write_short
 
     def input_cost(self, tokens: Tokens) -> Money:
         return (

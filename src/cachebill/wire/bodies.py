@@ -83,8 +83,10 @@ def _parse(answer: Any, whole: bool) -> tuple[Body, bool]:
         try:
             return decode(json.decode, text.removeprefix(BOM_UTF8)), True
         except ValueError as error:
-            if whole and not fold_stream(text)[0]:  # JSON Lines are a stream
+            body, final = fold_stream(text)  # JSON Lines are a stream
+            if whole and not body:
                 raise InputError(f"the answer is not valid JSON: {error}") from None
+            return body, final
     return fold_stream(text)
 
 

@@ -1,11 +1,12 @@
 """Arrange archived calls as evidence, going only by what was sent, when, and what was billed."""
 
 from collections.abc import Iterable
-from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
 from typing import Any
+
+from msgspec.structs import replace
 
 from cachebill.billing.price import price
 from cachebill.cache.request import Request, Yardstick, context_tokens, is_plain
@@ -188,20 +189,14 @@ def gather(exchanges: Iterable[Exchange], problems: Problems | None = None) -> l
         model = route.model or str(find(body, ("model",)) or call.model)
         key = (route.host.id, call.prompt.dialect, model, TIME_HEADER in (exchange.response_headers or {}))
         subject = subjects.setdefault(key, Subject(route.host, *key[1:]))
-        request = Yardstick().request(_as_asked(call, model))
+        # Claims are about the model that was asked for, even where another one answered.
+        request = Yardstick().request(replace(call, model=model))
         largest = max(request.path, key=lambda node: node.block.size).block
         series = all_series.setdefault((key, call.account, largest.digest), Series())
         sample = Sample(exchange, call, request, series, body)
         subject.samples.append(sample)
         _link(sample)
     return list(subjects.values())
-
-
-def _as_asked(call: Call, model: str) -> Call:
-    """Claims are about the model that was asked for, even where another one answered."""
-    asked = copy(call)
-    asked.model = model
-    return asked
 
 
 def _link(sample: Sample) -> None:

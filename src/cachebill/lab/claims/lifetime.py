@@ -5,7 +5,6 @@ from math import inf
 
 from msgspec.structs import replace
 
-from cachebill.catalog.cache_rules import CacheRules
 from cachebill.core.claim import Claim, Status
 from cachebill.core.prompt import Lifetime
 from cachebill.lab.claims.evidence import AT_ONCE_SECONDS, Sample, Subject
@@ -32,10 +31,6 @@ def claims(subject: Subject) -> Iterator[Claim]:
     yield _renewal(subject, waited)
 
 
-def expires_after(rules: CacheRules, lifetime: Lifetime) -> int:
-    return rules.lingers_seconds or rules.seconds(lifetime)
-
-
 def _lifetime_of(sample: Sample) -> Lifetime | None:
     """None for a request that mixes lifetimes."""
     first, *others = {mark.lifetime for mark in sample.request.marks} or {Lifetime.SHORT}
@@ -45,7 +40,7 @@ def _lifetime_of(sample: Sample) -> Lifetime | None:
 def _of_lifetime(subject: Subject, lifetime: Lifetime, waited: list[Sample]) -> Iterator[Claim]:
     rules, prefix = subject.rules, "long_" if lifetime is Lifetime.LONG else ""
     entry = f"An entry marked {rules.long_name}" if prefix else "An entry"
-    least, most = rules.seconds(lifetime), expires_after(rules, lifetime)
+    least, most = rules.seconds(lifetime), rules.kept_seconds(lifetime)
     rule = f"cache_rules.{lifetime}_seconds"
     lasts = state(subject, f"{prefix}lifetime", f"{entry} lasts {least:,} s", least, rule)
     rule = "cache_rules.lingers_seconds" if rules.lingers_seconds else rule
@@ -98,7 +93,7 @@ def _renewal(subject: Subject, waited: list[Sample]) -> Claim:
     claim = state(subject, "renewal", "A hit renews an entry", True, source="cachebill's cache model")
     for sample in filter(_follows_hit, waited):
         lifetime, age = _lifetime_of(sample), sample.since(sample.written_at)
-        if not lifetime or not sample.gap < expires_after(subject.rules, lifetime) < age < inf:
+        if not lifetime or not sample.gap < subject.rules.kept_seconds(lifetime) < age < inf:
             continue
         alike = (one for one in waited if one.hit and one is not sample and _lifetime_of(one) is lifetime)
         survived = max((one.gap for one in alike), default=0)

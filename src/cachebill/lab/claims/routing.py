@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from copy import copy
 from statistics import median
 
 from msgspec.structs import replace
@@ -71,8 +70,7 @@ def _stated_cost(subject: Subject) -> Claim:
 
 def _markup(subject: Subject, sample: Sample) -> float | None:
     """How far the bill lay above the router's one listed price for the model that was asked for."""
-    listed = copy(sample.call)
-    listed.model, listed.upstream = subject.model, ""
+    listed = replace(sample.call, model=subject.model, upstream="")
     price(listed)
     if listed.reported is None or not listed.computed:
         return None

@@ -7,7 +7,6 @@ from functools import cached_property
 from cachebill.billing.price import rates_for
 from cachebill.core.call import Call
 from cachebill.core.money import USD, Money
-from cachebill.core.prompt import Lifetime
 from cachebill.core.usage import Rates
 from cachebill.lab.probe.requests import output_limit
 from cachebill.lab.probe.target import Target
@@ -51,7 +50,7 @@ class Plan:
     def most_for(self, trial: Trial, step: Step) -> Money:
         """The cost of one call if nothing is read, all is written and the answer uses its whole limit."""
         rates = self.listed_rates or _STAND_IN
-        write = rates.cache_write_long if trial.lifetime is Lifetime.LONG else rates.cache_write_short
+        write = rates.cache_write(trial.lifetime)
         tokens = round(_SIZE_MARGIN * trial.tokens) + _EXTRA_TOKENS + self.target.rules.hidden_prefix
         cost = tokens * max(rates.input, write) + output_limit(trial, step) * max(
             rates.output, rates.reasoning

@@ -10,7 +10,6 @@ from cachebill.catalog.efforts import SCALE, efforts_for
 from cachebill.catalog.pins import load_pin_rules
 from cachebill.core.prompt import Lifetime
 from cachebill.lab.claims.evidence import AT_ONCE_SECONDS
-from cachebill.lab.claims.lifetime import expires_after
 from cachebill.lab.efforts import levels_taken
 from cachebill.lab.probe.target import Target
 
@@ -82,7 +81,7 @@ def _lifetime(target: Target) -> Iterator[Trial]:
         steps = tuple(Step(wait=wait) for wait in (0, *waits))
         return Trial("lifetime", name, usual_size(target), steps, lifetime=lifetime)
 
-    least, most = target.rules.short_seconds, expires_after(target.rules, Lifetime.SHORT)
+    least, most = target.rules.short_seconds, target.rules.kept_seconds(Lifetime.SHORT)
     yield waiting("control", 0)
     waits = {_SHORT_WAIT, _LONG_WAIT, round(1.1 * most), *(least * tenths // 10 for tenths in (1, 3, 6, 9))}
     for wait in sorted(waits):

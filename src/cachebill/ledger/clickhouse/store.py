@@ -64,8 +64,9 @@ class ClickHouseStore:
         return self._entries(f"{one_of('hour', hours)} AND {one_of('record', found)} ORDER BY serial")
 
     def write(self, removed: Sequence[Entry], added: Sequence[Entry]) -> None:
-        if keys := {key for entry in added for key in entry.tags}.difference(self.tag_keys()):
-            self.write_notes({_TAG_NOTE + key: "used" for key in keys})
+        keys = {key for entry in added for key in entry.tags}
+        if keys and (new := keys.difference(self.tag_keys())):
+            self.write_notes({_TAG_NOTE + key: "used" for key in new})
         replaced = set(map(_sort_key, added))
         # In this order, a failure between the two cannot leave a call in both places.
         self._client.insert(

@@ -3,7 +3,7 @@
 from msgspec import Struct, convert
 
 from cachebill.core.miss import Cause
-from cachebill.core.usage import NO_TOKENS, Pass, Tokens, Usage
+from cachebill.core.usage import NO_TOKENS, Pass, Tokens, Usage, sum_of_tokens
 from cachebill.wire.answer import Answer, Body, Count, tier_named
 
 _MISS_REASONS = {
@@ -78,7 +78,7 @@ class AnthropicUsage(_Counts, gc=False):
         # A lone `message` entry only repeats the top level.
         if (steps := self.iterations) and (len(steps) > 1 or steps[0].type != "message"):
             usage.passes = _billed_passes(steps, usage.tokens)
-            usage.tokens = sum((each.tokens for each in usage.passes), NO_TOKENS)
+            usage.tokens = sum_of_tokens(each.tokens for each in usage.passes)
         return usage
 
 
