@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cachebill.billing.price import price
-from cachebill.billing.totals import totals_by
+from cachebill.billing.totals import total_of
 from cachebill.cache.diagnosis import diagnose
 from cachebill.cache.findings import review
 from cachebill.cache.gate import Comparison, compare, fails, simulate
@@ -92,7 +92,7 @@ def check(calls: list[Call], gate: Gate, baseline: list[Call] | None = None) -> 
             )
         breaks = any(fails(finding, calls) for finding in findings)
         comparison = compare(baseline, calls, breaks, gate.calls_per_day)
-    total = totals_by(calls, ())[()]
+    total = total_of(calls)
     return Check(total, simulated, verdicts, list(_rejections(calls)), gate.min_hit_rate, comparison)
 
 

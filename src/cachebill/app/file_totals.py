@@ -3,14 +3,14 @@
 A call may be on record several times. Such records are taken out of the sums again, and put back as one.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, compress, count
 
 from msgspec import Raw, Struct, json
 
 from cachebill.billing.price import price
-from cachebill.billing.totals import combined, select, totals_by
+from cachebill.billing.totals import combined, regrouped, select, totals_by
 from cachebill.core.call import Call
 from cachebill.core.identity import distinct, record_key
 from cachebill.core.query import Group, Selection, Total
@@ -62,10 +62,7 @@ class FileTotals:
 
     def totals(self, selection: Selection, by: Sequence[str]) -> dict[Group, Total]:
         assert selection == self._selection, "only one selection was added up"
-        places = [self._by.index(key) for key in by]
-        members = defaultdict(list)
-        for group, total in self._cells:
-            members[tuple(group[place] for place in places)].append(total)
+        members = regrouped(self._cells, self._by, by)
         # A group can be left empty by the copies that were taken out.
         return {group: total for group, cells in members.items() if (total := combined(cells)).calls}
 

@@ -1,13 +1,12 @@
 """Totals by any keys, in US dollars and in the currency to show."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import date
 
 from msgspec import Struct, structs
 
 from cachebill.billing.currency import Converter
-from cachebill.billing.totals import combined
+from cachebill.billing.totals import combined, regrouped
 from cachebill.core.query import PERIODS, RATE_DAY, Group, Selection, Total, Totals
 from cachebill.sources.format import all_formats
 
@@ -41,10 +40,7 @@ class Breakdown:
 
     def by(self, *keys: str) -> dict[Group, Sums]:
         """Periods in order; otherwise the dearest first."""
-        places = [self._keys.index(key) for key in keys]
-        members = defaultdict(list)
-        for group, sums in self._cells.items():
-            members[tuple(group[place] for place in places)].append(sums)
+        members = regrouped(self._cells.items(), self._keys, keys)
         rows = {group: _added(cells) for group, cells in members.items()}
 
         def order(group: Group) -> tuple[object, ...]:

@@ -69,7 +69,7 @@ def open_totals(
     warn: Callable[[str], None] = lambda message: None,
 ) -> Totals:
     """For a caller that asks only for totals of this selection, by these keys or some of them."""
-    if not paths or "cause" in {*by, *dict(selection.where)}:
+    if not paths or selection.needs_causes(by):
         return open_traffic(paths, progress=progress, warn=warn)
     totals = FileTotals(paths, selection, by, progress)
     _explain(totals.problems, paths, bool(totals.providers), warn)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from cachebill.billing.tariff import Quote, Tariff
 from cachebill.catalog.exchange_rates import load_exchange_rate
-from cachebill.catalog.hosts import host_named
+from cachebill.catalog.hosts import host_id
 from cachebill.catalog.price_rows import SHARES
 from cachebill.core.call import Call
 from cachebill.core.errors import InputError
@@ -15,28 +15,28 @@ from cachebill.core.usage import NO_TOKENS, Rates, Tokens, Usage
 
 _Priced = tuple[Rates | None, Money | None, bool]  # rates, cost, and whether that is an estimate
 _UNPRICED: _Priced = (None, None, False)
+_FREE: _Priced = (None, 0, False)
 _PRICED_LIKE_TEXT = {"input_image", "input_video", "cache_read_image", "cache_read_video"}
 _PIECES = {"audio_second", "page", "rerank"}
 
 
 def price(call: Call) -> None:
     """Set `rates`, `computed`, `reported` and `estimated`. What is not known stays None."""
-    if (usage := call.usage) is None:
-        call.reported, (call.rates, call.computed, call.estimated) = None, _UNPRICED
-        return
+    usage = call.usage
     dated = call.committed if call.started is None else call.started
     when = time.time() if dated is None else dated
-    call.reported = None if usage.stated is None else _in_dollars(usage.stated, when)
-    if (usage.stated is not None or call.status >= 400) and usage.tokens == NO_TOKENS and not usage.extras:
+    if usage is None:
+        priced = _UNPRICED
+    elif (usage.stated is not None or call.status >= 400) and usage.tokens == NO_TOKENS and not usage.extras:
         # Providers do not charge for a failed call. Otherwise, the counts are missing.
-        call.rates, call.computed, call.estimated = None, 0 if call.status >= 400 else None, False
-        return
-    call.rates, call.computed, call.estimated = (
-        _price_passes(call, usage, when)
-        if usage.passes
-        else _price_run(call, usage, call.model, usage.tokens, when, usage.extras)
-    )
-    if dated is None and call.computed is not None:
+        priced = _FREE if call.status >= 400 else _UNPRICED
+    elif usage.passes:
+        priced = _price_passes(call, usage, when)
+    else:
+        priced = _price_run(call, usage, call.model, usage.tokens, when, usage.extras)
+    call.rates, call.computed, call.estimated = priced
+    call.reported = None if usage is None or usage.stated is None else _in_dollars(usage.stated, when)
+    if dated is None and call.rates is not None:
         call.estimated = True
 
 
@@ -57,17 +57,15 @@ def rates_for(
 
 @lru_cache(maxsize=4096)
 def load_tariff(provider: str, model: str, tier: str, region: str, upstream: str) -> Tariff:
-    host = host_named(provider)
-    return Tariff(host.id if host else provider, model, tier, region, upstream)
+    return Tariff(host_id(provider), model, tier, region, upstream)
 
 
 def _price_run(
     call: Call, usage: Usage, model: str, tokens: Tokens, when: float, extras: dict[str, int] | None
 ) -> _Priced:
     """One run of a model."""
-    quote = load_tariff(call.provider, model, usage.tier, usage.region, call.upstream).quote(
-        when, tokens.prompt
-    )
+    tariff = load_tariff(call.provider, model, usage.tier, usage.region, call.upstream)
+    quote = tariff.quote(when, tokens.prompt)
     if quote is None:
         return _UNPRICED
     cost = quote.rates.cost(tokens) + quote.request_fee

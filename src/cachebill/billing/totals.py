@@ -3,15 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, tzinfo
-from typing import Any
-
-from msgspec.structs import astuple
+from typing import TypeVar
 
 from cachebill.core.call import Call
 from cachebill.core.query import Group, Selection, Total
 from cachebill.core.tally import total_of as total_of
 from cachebill.core.tally import value_reader as value_reader
-from cachebill.core.usage import Tokens, sum_of_tokens
+
+T = TypeVar("T")
 
 
 def select(calls: Iterable[Call], selection: Selection) -> list[Call]:
@@ -37,6 +36,15 @@ def totals_by(calls: Sequence[Call], by: Sequence[str], zone: tzinfo = UTC) -> d
 
 
 def combined(totals: Iterable[Total]) -> Total:
-    columns = zip(*map(astuple, totals), strict=True)
-    sums: list[Any] = [sum_of_tokens(each) if isinstance(each[0], Tokens) else sum(each) for each in columns]
-    return Total(*sums)
+    return sum(totals, Total())
+
+
+def regrouped(
+    cells: Iterable[tuple[Group, T]], keys: Sequence[str], by: Sequence[str]
+) -> dict[Group, list[T]]:
+    """Cells that are grouped by `keys`, gathered by some of those."""
+    places = [keys.index(key) for key in by]
+    members = defaultdict(list)
+    for group, cell in cells:
+        members[tuple(group[place] for place in places)].append(cell)
+    return members

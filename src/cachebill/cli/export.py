@@ -77,9 +77,7 @@ def command(
     flagged = {"json": "jsonl", "csv": "csv"}.get(output)
     named = {flagged, form} - {None, "focus"}
     container = next(iter(named), None) or _BY_SUFFIX.get(Path(target).suffix.lower(), "csv")
-    keys = [
-        key for key in dict.fromkeys(map(str.strip, (statement or "").split(","))) if key not in ("", "month")
-    ]
+    keys = [key for key in options.listed([statement or ""]) if key != "month"]
     if len(named) > 1 or (form == "focus" and statement is not None):
         raise click.UsageError("Choose one format, and one of --format focus and --statement.")
     if statement is not None and not keys:
@@ -90,7 +88,7 @@ def command(
 
     converter = Converter(currency)
     lists_calls = form != "focus" and not keys
-    traffic = options.traffic_from(paths, diagnosed=lists_calls or "cause" in {*keys, *dict(selection.where)})
+    traffic = options.traffic_from(paths, diagnosed=lists_calls or selection.needs_causes(keys))
     options.warn_of_unknown_keys(traffic, selection, keys)
     if not traffic.totals(selection, ()):
         show([options.advice_when_empty(paths, selection)], err=True)

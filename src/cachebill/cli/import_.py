@@ -1,12 +1,14 @@
 """`cachebill import`."""
 
+from functools import partial
+
 import click
 
 from cachebill.app.ledger import import_files
 from cachebill.cli import options
 from cachebill.views.data import total_record, write_csv, write_json
 from cachebill.views.figures import plural
-from cachebill.views.terminal import reading_progress, show, warn
+from cachebill.views.terminal import show
 from cachebill.views.text import printable
 
 
@@ -22,11 +24,7 @@ def command(paths: tuple[str, ...], output: str) -> None:
     Example:
       cachebill import logs/ old-logs.tar.gz
     """
-    warnings: list[str] = []
-    with reading_progress() as progress:
-        result = import_files(paths, progress, warnings.append)
-    for warning in warnings:
-        warn(warning)
+    result = options.with_progress(partial(import_files, paths))
     new, updated = result.added
     record = {"ledger": printable(result.ledger), "read": result.read, "new": new, "updated": updated}
     if output == "json":

@@ -1,6 +1,7 @@
 """The arguments and options that commands share. Each decorator says what it passes on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from functools import partial, wraps
 from typing import Any, TypeAlias, TypeVar
 
@@ -10,7 +11,7 @@ from cachebill.app.selection import condition, make_selection
 from cachebill.core.query import FIELDS, PERIODS, Selection, Totals, Traffic
 from cachebill.views.terminal import reading_progress, warn
 
-T = TypeVar("T", bound=Totals)
+T = TypeVar("T")
 Handler: TypeAlias = Callable[..., Any]
 
 # Passes `paths: tuple[str, ...]`.
@@ -76,28 +77,34 @@ def example_or(paths: tuple[str, ...], example: bool) -> tuple[str, ...]:
     return (str(EXAMPLE),)
 
 
+def listed(values: Iterable[str]) -> list[str]:
+    """Each item once, of an option that is repeated or has commas."""
+    return list(dict.fromkeys(filter(None, map(str.strip, ",".join(values).split(",")))))
+
+
 def traffic_from(paths: tuple[str, ...], diagnosed: bool = True) -> Traffic:
     """The files, or else the ledger."""
     from cachebill.app.traffic import open_traffic
 
-    return _opened(partial(open_traffic, paths, diagnosed=diagnosed))
+    traffic = with_progress(partial(open_traffic, paths, diagnosed=diagnosed))
+    return click.get_current_context().with_resource(closing(traffic))
 
 
 def totals_from(paths: tuple[str, ...], selection: Selection, by: Sequence[str]) -> Totals:
     from cachebill.app.traffic import open_totals
 
-    return _opened(partial(open_totals, paths, selection, by))
+    totals = with_progress(partial(open_totals, paths, selection, by))
+    return click.get_current_context().with_resource(closing(totals))
 
 
-def _opened(read: Callable[..., T]) -> T:
-    """With progress and warnings on standard error."""
+def with_progress(read: Callable[..., T]) -> T:
+    """Passes `progress` and `warn`, which write to standard error one after the other."""
     warnings: list[str] = []
     with reading_progress() as progress:
-        opened = read(progress=progress, warn=warnings.append)
+        result = read(progress=progress, warn=warnings.append)
     for warning in warnings:
         warn(warning)
-    click.get_current_context().call_on_close(opened.close)
-    return opened
+    return result
 
 
 def warn_of_unknown_keys(traffic: Totals, selection: Selection, by: Sequence[str] = ()) -> None:

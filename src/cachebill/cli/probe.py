@@ -72,7 +72,7 @@ def command(
     if not target:
         _report(judge_archives(archives, warn), before, out, output, {})
         return
-    if not (out and _listed(sending["models"])):
+    if not (out and options.listed(sending["models"])):
         raise click.UsageError("A probe needs --model and --out.")
     probe, stop = _send(target, out, **sending)
     if probe.path.stat().st_size:
@@ -96,8 +96,8 @@ def _send(
     """The probe, and why it stopped early if it did."""
     if Decimal(max_cost).is_nan():
         raise InputError("--max-cost takes an amount in USD")
-    targets = [find_target(name, model, base_url, key_variable) for model in _listed(models)]
-    probe, cap = Probe(targets, out, _listed(only), pin), from_usd(str(max_cost))
+    targets = [find_target(name, model, base_url, key_variable) for model in options.listed(models)]
+    probe, cap = Probe(targets, out, options.listed(only), pin), from_usd(str(max_cost))
     show(plan_lines(probe.plans, cap), err=True)
     if any(plan.rows for plan in probe.plans) and not (yes or _is_confirmed()):
         raise CachebillError("nothing was sent. Answer y, or use --yes")
@@ -113,10 +113,6 @@ def _is_confirmed() -> bool:
         return click.confirm("Send these calls?", err=True)
     except click.Abort:
         return False
-
-
-def _listed(values: tuple[str, ...]) -> list[str]:
-    return list(dict.fromkeys(filter(None, map(str.strip, ",".join(values).split(",")))))
 
 
 def _report(

@@ -55,7 +55,7 @@ def command(
     """
     allowed, converter = Tolerance.parse(tolerance), Converter(currency)
     logs, reports = sort_out(paths)
-    traffic = options.traffic_from(logs, diagnosed="cause" in dict(selection.where))
+    traffic = options.traffic_from(logs, diagnosed=selection.needs_causes())
     options.warn_of_unknown_keys(traffic, selection)
     result = reconcile(traffic, selection, [*against, *reports], allowed, base_url)
     view = ReconciliationView(result, converter)

@@ -39,7 +39,7 @@ def command(
       cachebill report logs/ --by customer --since 2026-10 --currency EUR --csv
     """
     paths = options.example_or(paths, example)
-    keys = list(dict.fromkeys(filter(None, map(str.strip, ",".join(by).split(","))))) or ["day"]
+    keys = options.listed(by) or ["day"]
     totals = options.totals_from(paths, selection, report_keys(keys, currency))
     report = make_report(totals, selection, keys, currency)
     options.warn_of_unknown_keys(totals, selection, keys)

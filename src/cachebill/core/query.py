@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Sequence
 from datetime import UTC, tzinfo
 from decimal import Decimal
+from operator import add, sub
 from typing import Protocol, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from cachebill.core.call import Call
 from cachebill.core.money import Money, to_usd
@@ -43,6 +45,10 @@ class Selection(Struct, frozen=True):
         others = [condition for condition in self.where if condition[0] != key]
         return Selection(self.since, self.until, (*others, *((key, value) for value in values)), self.zone)
 
+    def needs_causes(self, by: Iterable[str] = ()) -> bool:
+        """Whether calls must be diagnosed before they are selected, and grouped by these keys."""
+        return "cause" in {*by, *dict(self.where)}
+
 
 class Total(Struct, gc=False):
     """Sums over calls. Every field adds up, so totals merge."""
@@ -77,10 +83,10 @@ class Total(Struct, gc=False):
     miss_first_byte_ms: float = 0
 
     def __add__(self, other: "Total") -> "Total":
-        return Total(*[getattr(self, name) + getattr(other, name) for name in self.__struct_fields__])
+        return Total(*map(add, astuple(self), astuple(other)))
 
     def __sub__(self, part: "Total") -> "Total":
-        return Total(*[getattr(self, name) - getattr(part, name) for name in self.__struct_fields__])
+        return Total(*map(sub, astuple(self), astuple(part)))
 
     @property
     def cost_usd(self) -> Decimal | None:

@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Protocol, TypeVar
 
 from cachebill.sources import workers
-from cachebill.sources.files import PathLike, find_files
+from cachebill.sources.files import PathLike, can_be_reread, find_files
 from cachebill.sources.limits import MIB
 from cachebill.sources.problems import Problems
 
@@ -32,8 +31,7 @@ class Batches:
     def __init__(self, paths: Iterable[PathLike], problems: Problems, progress: Progress | None) -> None:
         paths = list(paths)
         files = find_files(paths, problems)
-        # A pipe can be read only once, and so cannot be left to a helper that may fail.
-        self._rereadable = all(Path(path).is_dir() or Path(path).is_file() for path in paths)
+        self._rereadable = all(map(can_be_reread, paths))  # or else a helper that fails would lose them
         self._progress, self._process = progress, os.getpid()
         self._done, self._size = 0, sum(files.values())
         self._files: list[list[str]] = []

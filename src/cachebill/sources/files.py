@@ -26,13 +26,23 @@ def find_files(paths: Iterable[PathLike], problems: Problems) -> dict[str, int]:
     for path in [os.fspath(path) for path in paths]:
         if path == STANDARD_INPUT:
             found[path] = 0
-        elif (place := Path(os.path.expanduser(path))).is_dir():  # noqa: PTH111 (pathlib raises for `~x`)
+        elif (place := _place(path)).is_dir():
             found.update(_walk(str(place), problems))
         elif place.exists():
             found[str(place)] = place.stat().st_size
         else:
             raise InputError(f"{path}: no such file or folder")
     return found
+
+
+def can_be_reread(path: PathLike) -> bool:
+    """A pipe can be read only once."""
+    place = _place(path)
+    return os.fspath(path) != STANDARD_INPUT and (place.is_file() or place.is_dir())
+
+
+def _place(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for `~x`)
 
 
 def _walk(folder: str, problems: Problems) -> Iterator[tuple[str, int]]:

@@ -81,13 +81,7 @@ class Log:
             try:
                 if skim is not None and len(text) > _LONG_RECORD and skim(text):
                     continue
-                if keeps_raw:
-                    text = valid_utf8(text)
-                try:
-                    record = decoder(text)
-                except BAD_RECORD:  # only then is the detour through `decode` worth its time
-                    record = decode(decoder, text)
-                result = read(record)
+                result = read(decode(decoder, valid_utf8(text) if keeps_raw else text))
             except BAD_RECORD as error:
                 self.skip(error)
             else:

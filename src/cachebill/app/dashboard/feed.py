@@ -13,7 +13,7 @@ from cachebill.core.errors import CachebillError
 from cachebill.core.query import Selection, Traffic
 from cachebill.ledger.ledger import Ledger
 from cachebill.ledger.open import open_ledger
-from cachebill.sources.files import STANDARD_INPUT, find_files
+from cachebill.sources.files import can_be_reread, find_files
 from cachebill.sources.problems import Problems
 
 # Looking for news takes at most about a tenth of the time.
@@ -23,8 +23,7 @@ _PAUSE_FACTOR = 10
 class Feed:
     def __init__(self, paths: Sequence[str], read: Callable[[], Traffic]) -> None:
         """`read` opens the paths, or the ledger, for the first time."""
-        # A pipe can be read only once.
-        self._paths = paths if all(map(_can_be_reread, paths)) else ()
+        self._paths = paths if all(map(can_be_reread, paths)) else ()
         self._due = 0.0
         self._stamps = self._file_stamps()
         self.traffic = read()
@@ -57,8 +56,3 @@ class Feed:
     def _version(self) -> str:
         state = self.traffic.totals(Selection(), ()) if isinstance(self.traffic, Ledger) else self._stamps
         return xxh3_64_hexdigest(ascii(state).encode())
-
-
-def _can_be_reread(path: str) -> bool:
-    place = Path(path).expanduser()
-    return path != STANDARD_INPUT and (place.is_file() or place.is_dir())

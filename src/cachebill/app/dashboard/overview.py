@@ -19,7 +19,7 @@ _UNITS = {"hour": 2, "day": 100, "week": 731}
 _SPLIT_FIELDS = ("model", "provider", "upstream")
 _NAMED_VALUES = 8
 
-Totals: TypeAlias = dict[str | None, Total]  # by the values of one key
+ByValue: TypeAlias = dict[str | None, Total]  # of one key
 
 
 class Period(Struct):
@@ -32,7 +32,7 @@ class Split(Struct):
     """The bill by the values of one field or tag, the dearest first."""
 
     key: str
-    rows: Totals
+    rows: ByValue
     others: int  # values beyond `rows`
     rest: Total  # of those
 
@@ -59,7 +59,7 @@ def make_overview(traffic: Traffic, selection: Selection, currency: str = "USD")
     total = whole.total.shown
     alerts = converted_alerts(find_alerts(traffic, selection), converter)
 
-    def totals_by(period: str) -> Totals:
+    def totals_by(period: str) -> ByValue:
         return _shown(Breakdown(traffic, selection, [period], converter), period)
 
     daily = totals_by("day")
@@ -87,18 +87,18 @@ def tag_keys(traffic: Traffic) -> list[str]:
     return ["project"] * has_projects + tags
 
 
-def dearest_first(traffic: Traffic, selection: Selection, key: str) -> Totals:
+def dearest_first(traffic: Traffic, selection: Selection, key: str) -> ByValue:
     totals = traffic.totals(selection, [key]).items()
     return {
         value: total for (value,), total in sorted(totals, key=lambda item: (-item[1].cost, str(item[0])))
     }
 
 
-def _shown(breakdown: Breakdown, key: str) -> Totals:
+def _shown(breakdown: Breakdown, key: str) -> ByValue:
     return {value: sums.shown for (value,), sums in breakdown.by(key).items()}
 
 
-def _periods(first: date, days: int, unit: str, totals: Totals, alerts: list[Alert]) -> list[Period]:
+def _periods(first: date, days: int, unit: str, totals: ByValue, alerts: list[Alert]) -> list[Period]:
     periods: dict[str, Period] = {}
     for hours in range(0, 24 * days, 1 if unit == "hour" else 24):
         start = datetime.combine(first, time()) + timedelta(hours=hours)
@@ -112,7 +112,7 @@ def _periods(first: date, days: int, unit: str, totals: Totals, alerts: list[Ale
     return list(periods.values())
 
 
-def _split(key: str, totals: Totals, whole: Total) -> Split:
+def _split(key: str, totals: ByValue, whole: Total) -> Split:
     rows = dict(islice(totals.items(), _NAMED_VALUES - (len(totals) > _NAMED_VALUES)))
     return Split(key, rows, len(totals) - len(rows), whole - combined(rows.values()))
 
