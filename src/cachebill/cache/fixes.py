@@ -74,7 +74,7 @@ class Misses:
 
     @property
     def lack_markers(self) -> bool:
-        return self.rules.marked and not self.request(self.worst).marks
+        return self.rules.marked and self.worst.prompt is not None and not self.request(self.worst).marks
 
     @property
     def involved(self) -> list[Call]:
