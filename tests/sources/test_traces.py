@@ -99,3 +99,9 @@ def test_langfuse_usage_keys_are_read_under_any_name(home, usage):
 def test_a_langfuse_trace_labels_its_generations(corpus):
     (call,) = read_calls([corpus / "logs/langfuse/autogen-2025-06-06.trace.json"]).calls
     assert call.tags.keys() >= {"user", "session", "project", "tags"}
+
+
+@pytest.mark.parametrize("address", ["::1", "fd00::7", "[", "host:port"])
+def test_an_address_that_is_no_url_costs_no_call(home, address):
+    (call,) = read(home, otlp("a", "", chat(9, 1, MODEL) | {"server.address": address}))
+    assert call.provider == "anthropic"

@@ -1,11 +1,13 @@
 """Span attributes in the vocabularies of OpenTelemetry, OpenLLMetry, OpenInference and Vercel's AI SDK."""
 
+from contextlib import suppress
 from itertools import count, takewhile
 from typing import Any
 
 from msgspec import convert
 
 from cachebill.catalog.hosts import host_for, load_hosts
+from cachebill.core.errors import InputError
 from cachebill.sources.counts import Counts, load_provider
 from cachebill.sources.spans import Generation
 from cachebill.sources.telemetry import labels, request_from, unpacked
@@ -51,7 +53,9 @@ def read_generation(attributes: Body, started: float | None, failed: bool) -> Ge
     model = _text(attributes, _MODEL)
     if not (model or any(found.values())):
         return None
-    host = host_for(_text(attributes, _ADDRESS)).id  # an SDK's name says nothing of where it was pointed
+    host = ""
+    with suppress(InputError):  # the address is only a hint, and may be no URL, as a bare IPv6 one is not
+        host = host_for(_text(attributes, _ADDRESS)).id  # an SDK's name says nothing of where it was pointed
     return Generation(
         started=started,
         provider=host if host in load_hosts() else load_provider(_text(attributes, _PROVIDER), model),
