@@ -95,3 +95,10 @@ def test_settings_hold_no_text():
 def test_too_many_blocks_are_refused():
     with pytest.raises(InputError, match="blocks"):
         split({"messages": [{}] * (MAX_BLOCKS + 1)})
+
+
+def test_a_host_removes_that_block_however_the_log_spells_its_name():
+    header = {"type": "text", "text": "x-anthropic-billing-header: cch=1;"}
+    request = json.dumps({"system": [header], **user("Hi")}).encode()
+    prompt = split_prompt(Exchange(provider="Anthropic", request=request), PromptTree(b"key"))
+    assert len(prompt.tip.path()) == 1

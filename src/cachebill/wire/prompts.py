@@ -7,7 +7,6 @@ from msgspec import Raw, json
 from xxhash import xxh3_64_intdigest
 
 from cachebill.catalog.cache_rules import rules_for
-from cachebill.catalog.hosts import host_for
 from cachebill.core.call import Exchange
 from cachebill.core.errors import InputError
 from cachebill.core.prompt import Level, Marker, MarkerPlan, Node, Prompt, PromptTree
@@ -19,6 +18,7 @@ from cachebill.wire.gemini.prompt import GeminiLayout
 from cachebill.wire.layout import Layout, Section, lifetime_named
 from cachebill.wire.rawjson import find, open_object, parsed
 from cachebill.wire.responses.prompt import ResponsesLayout
+from cachebill.wire.route import load_route
 
 LAYOUTS: dict[str, Layout] = {
     layout.name: layout
@@ -64,7 +64,8 @@ def split_prompt(exchange: Exchange, tree: PromptTree) -> Prompt | None:
         layout = layout_of(exchange.url, body)
         if layout is None:
             return None
-        unseen = rules_for(exchange.provider or host_for(exchange.url).id, "").unseen_block
+        host = load_route(exchange.url.partition("?")[0], exchange.provider).host
+        unseen = rules_for(host.id, "").unseen_block
         return _Chain(layout, tree, unseen.encode()).split(body)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"the request cannot be read: {error}") from None
