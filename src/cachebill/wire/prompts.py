@@ -7,6 +7,7 @@ from msgspec import Raw, json
 from xxhash import xxh3_64_intdigest
 
 from cachebill.catalog.cache_rules import rules_for
+from cachebill.catalog.clients import client_in
 from cachebill.core.call import Exchange
 from cachebill.core.errors import InputError
 from cachebill.core.prompt import Level, Marker, MarkerPlan, Node, Prompt, PromptTree
@@ -16,7 +17,7 @@ from cachebill.wire.layout import Layout, Section, lifetime_named
 from cachebill.wire.redaction import may_hold_credential, redact_item
 from cachebill.wire.registry import LAYOUTS
 from cachebill.wire.route import load_route
-from cachebill.wire.traits import agent_in, other_fields, shortened, tool_traits
+from cachebill.wire.traits import other_fields, shortened, tool_traits
 
 _LIFETIME_NAMES = {"", "5m", "1h", "30m", "12h"}
 # A setting that has its default value is treated as absent.
@@ -131,7 +132,7 @@ class _Chain:
                 trait = tool_traits(item, self._layout, self._tree.fingerprinter)
             parts = ItemReader(self._layout, section, self._tree).read(item, leading)
             is_system = any(part.block and part.block.level is Level.SYSTEM for part in parts)
-            if is_system and (agent := agent_in(text)):
+            if is_system and (agent := client_in(text)):
                 trait = agent, 0
             if self._unseen and leading and section.level is Level.SYSTEM and self._unseen in bytes(raw)[:80]:
                 parts = []

@@ -20,21 +20,6 @@ _HARMLESS = frozenset(
     "max_tokens max_completion_tokens max_output_tokens inferenceConfig anthropic_version metadata "
     "requestMetadata client_metadata diagnostics cache_control prompt_cache_options requesty".split()
 )
-# How coding agents open their system prompts.
-_AGENTS = {
-    b"x-anthropic-billing-header:": "claude-code",
-    b"You are Claude Code": "claude-code",
-    b"You are Codex": "codex",
-    b"running in the Codex CLI": "codex",
-    b"You are OpenCode": "opencode",
-    b"You are opencode": "opencode",
-    b"You are Cline": "cline",
-}
-
-
-def agent_in(instructions: bytes) -> str:
-    opening = instructions[:200]
-    return next((agent for words, agent in _AGENTS.items() if words in opening), "")
 
 
 def tool_traits(tool: Any, layout: Layout, fingerprinter: Fingerprinter) -> tuple[str, int] | None:

@@ -11,8 +11,8 @@ from cachebill.cache.model.request import Request, rules_of
 from cachebill.cache.simulate.repairs import Repair, best_rules
 from cachebill.cache.simulate.run import Scenario
 from cachebill.catalog.cache_rules import CacheRules
+from cachebill.catalog.clients import client_of
 from cachebill.core.call import Call
-from cachebill.core.identity import STREAM, TRANSCRIPT
 from cachebill.core.miss import Cause, Miss
 from cachebill.core.prompt import Node
 
@@ -73,11 +73,7 @@ class Misses:
     @property
     def agent(self) -> str:
         """The coding agent that made the calls, whose user cannot change its requests."""
-        call = self.worst
-        if call.prompt:
-            return call.prompt.agent or ("codex" if call.provider == "chatgpt.com" else "")
-        # Only the logs of coding agents have threads.
-        return TRANSCRIPT if call.source == STREAM else call.source if call.thread else ""
+        return client_of(self.worst)
 
     @cached_property
     def prompted(self) -> list[tuple[Call, Call]]:
