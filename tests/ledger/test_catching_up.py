@@ -5,12 +5,16 @@ import time
 from datetime import UTC, datetime
 
 import pytest
+from support.ledgers import priced_call, prompt_of
 from support.logs import MODEL, NOON, answer
 
 from cachebill.core.call import Call, Exchange
+from cachebill.core.prompt import PromptTree
+from cachebill.core.query import Selection
 from cachebill.core.usage import Tokens, Usage
 from cachebill.ingest import storing
 from cachebill.ledger.open import ledger_location, open_ledger
+from cachebill.ledger.spool import Spool
 from cachebill.live.runtime.meter import Job, Meter
 
 RULES = "".join(f"Rule {number}: answer from the handbook. " for number in range(400))
@@ -122,3 +126,19 @@ def test_an_uncounted_stream_reads_what_another_process_sent(cli, location):
         meter_once(exchange)
     total = json.loads(cli("report", "--json").stdout)["total"]
     assert (total["estimated_calls"], total["hit_rate"]) == (2, pytest.approx(0.5, abs=0.03))
+
+
+@pytest.mark.parametrize("sees_the_other", [True, False])
+def test_a_late_copy_under_a_wrong_key_does_not_replace_its_correction(ledger, monkeypatch, sees_the_other):
+    wrong, right = (priced_call("a", prompt=prompt_of(PromptTree(key), RULES)) for key in (b"x", ledger.key))
+    Spool(ledger.name).put([wrong], "v1", is_provisional=True)
+
+    def add_slowly(*batch):
+        ledger.add([right], "v1")
+        with monkeypatch.context() as patch:
+            if not sees_the_other and "://" in ledger.name:  # a server has no transactions
+                patch.setattr(ledger, "_find", lambda calls: [])
+            ledger.add(*batch)
+
+    Spool(ledger.name).drain(add_slowly)
+    assert [call.prompt.tip.id for call in ledger.calls(Selection())] == [right.prompt.tip.id]

@@ -9,18 +9,18 @@ from support.ledgers import priced_call, varied_calls
 from support.logs import answer, assistant_line, write
 
 from cachebill.ledger.open import ledger_location, open_ledger
-from cachebill.ledger.spool import Spool, decode_batch, encode_batch
+from cachebill.ledger.spool import Batch, Spool, decode_batch, encode_batch
 
 
 def drained(spool):
     found = []
-    spool.drain(lambda calls, catalog: found.extend((call.id, catalog) for call in calls))
+    spool.drain(lambda calls, catalog, _: found.extend((call.id, catalog) for call in calls))
     return found
 
 
 def test_a_batch_comes_back_as_it_was():
     calls = list(varied_calls(60))
-    assert decode_batch(encode_batch(calls, "v1")) == (calls, "v1")
+    assert decode_batch(encode_batch(Batch(calls, "v1", True))) == (calls, "v1", True)
 
 
 def test_a_process_stores_its_own_batches_without_decoding_and_as_another_would(monkeypatch):
@@ -29,7 +29,7 @@ def test_a_process_stores_its_own_batches_without_decoding_and_as_another_would(
         spool.put(calls[start : start + 20], "v1")
     on_disk = [call for path in sorted(spool.folder.iterdir()) for call in decode_batch(path.read_bytes())[0]]
     monkeypatch.delattr("cachebill.ledger.spool.decode_batch")
-    spool.drain(lambda batch, _: found.extend(batch))
+    spool.drain(lambda batch, *_: found.extend(batch))
     assert found == on_disk == calls and not list(spool.folder.iterdir())
 
 

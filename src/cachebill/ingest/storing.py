@@ -57,7 +57,9 @@ def catch_up(ledger: Ledger) -> None:
             so_far = f" ({count:,} so far)" if count else ""
             _log.warning("cachebill: diagnosing new calls%s. Later commands reuse the results.", so_far)
         count += len(waiting)
-        waiting, revised = _diagnose_among(history_of(ledger, waiting), waiting)
+        # A call that waits again is in the index already. It is still news to its neighbours.
+        history = {key: call for key, call in history_of(ledger, waiting).items() if key not in done}
+        waiting, revised = _diagnose_among(history, waiting)
         ledger.revise([*revised, *waiting], catalog_version())
         if not has_more:
             return  # calls that came meanwhile must wait, or a busy ledger would never answer

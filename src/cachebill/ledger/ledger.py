@@ -57,18 +57,21 @@ class Ledger:
         self._add_prompts(prompts, [(entry, entry.call) for entry in old])
         self._store.write([], [entry.revised(facts_of(entry.call)) for entry in old + newer])
 
-    def add(self, calls: Iterable[Call], catalog: str = "unknown") -> Added:
-        """Store calls that were priced with this version of the catalog. Repeating it changes nothing."""
+    def add(self, calls: Iterable[Call], catalog: str = "unknown", is_provisional: bool = False) -> Added:
+        """Store calls that were priced with this version of the catalog. Repeating it changes nothing.
+
+        Provisional calls may be fingerprinted with a wrong key, so any other copy of them wins.
+        """
         new = changed = 0
         for page in _pages(calls):
-            added = self._add_page(page, catalog)
+            added = self._add_page(page, catalog, is_provisional)
             new, changed = new + added.new, changed + added.changed
         return Added(new, changed)
 
-    def _add_page(self, calls: list[Call], catalog: str) -> Added:
+    def _add_page(self, calls: list[Call], catalog: str, is_provisional: bool) -> Added:
         with self._store.transaction(writing=True):
             prompts = PromptWriter()
-            removed, added = changed_entries(self._stored_copies(calls), calls, prompts)
+            removed, added = changed_entries(self._stored_copies(calls), calls, prompts, is_provisional)
             if not (removed or added):
                 return Added()
             entries = [entry for entry, _ in added]

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct, json
 from msgspec.structs import replace
@@ -28,7 +29,7 @@ from cachebill.ledger.private_files import data_folder, is_private, server_file
 from cachebill.ledger.prompts import Outline, PromptLoader, PromptWriter
 from cachebill.ledger.sqlite.store import SqliteStore
 
-Add = Callable[[list[Call], str], object]
+Add = Callable[[list[Call], str, bool], object]
 
 _BYTES_PER_STEP = 2**20
 _ABANDONED_SECONDS = 60  # a draft this old was left by a writer that has died
@@ -39,28 +40,39 @@ _REMEMBERED_PARTS = 20_000
 _log = logging.getLogger("cachebill")
 
 
-class _Batch(Struct):
+class Batch(NamedTuple):
+    """The arguments of `Ledger.add`."""
+
+    calls: list[Call]
+    catalog: str
+    is_provisional: bool = False
+
+
+class _StoredBatch(Struct):
     catalog: str
     calls: list[Call]
     outlines: list[Outline | None]
     parts: dict[int, str]
+    is_provisional: bool = False
 
 
-def encode_batch(calls: list[Call], catalog: str, known: dict[int, str] | None = None) -> bytes:
+def encode_batch(batch: Batch, known: dict[int, str] | None = None) -> bytes:
     """Prompts become outlines, which hold no text. `known` caches parts for the next batch."""
     known = {} if known is None else known
     prompts = PromptWriter()
-    outlines = [prompts.outline(call.prompt) if call.prompt else None for call in calls]
+    outlines = [prompts.outline(call.prompt) if call.prompt else None for call in batch.calls]
     parts = {key: known.get(key) or known.setdefault(key, prompts.encode(key)) for key in prompts.parts}
-    return json.encode(_Batch(catalog, [replace(call, prompt=None) for call in calls], outlines, parts))
+    calls = [replace(call, prompt=None) for call in batch.calls]
+    return json.encode(_StoredBatch(batch.catalog, calls, outlines, parts, batch.is_provisional))
 
 
-def decode_batch(data: bytes) -> tuple[list[Call], str]:
-    """The calls, and the version of the catalog that priced them."""
-    batch = json.decode(data, type=_Batch)
+def decode_batch(data: bytes) -> Batch:
+    batch = json.decode(data, type=_StoredBatch)
     loader = PromptLoader(lambda ids: [(key, batch.parts[key]) for key in ids])
     pairs = zip(batch.calls, loader.load(batch.outlines), strict=True)
-    return [replace(call, prompt=prompt) for call, prompt in pairs], batch.catalog
+    return Batch(
+        [replace(call, prompt=prompt) for call, prompt in pairs], batch.catalog, batch.is_provisional
+    )
 
 
 class Spool:
@@ -72,7 +84,7 @@ class Spool:
         self._old_spool = server_file(ledger_name, ".spool") if is_server else None
         self.folder = data_folder() / "spool"  # where the last batch went
         self._folders = [self.folder]
-        self._own: dict[str, tuple[list[Call], str]] = {}  # our latest batches, which need no decoding
+        self._own: dict[str, Batch] = {}  # our latest batches, which need no decoding
         self._parts: dict[int, str] = {}
         # The default ledger is in the data folder, so a full or read-only disk stops both.
         name = f"cachebill-spool-{os.getuid() if hasattr(os, 'getuid') else ''}"
@@ -81,7 +93,7 @@ class Spool:
         # A process whose TMPDIR was unset or full has used one of the system's folders.
         self._drained = {*self._folders, *(Path(folder, name) for folder in _SYSTEM_TEMPORARY)}
 
-    def put(self, calls: list[Call], catalog: str) -> bool:
+    def put(self, calls: list[Call], catalog: str, is_provisional: bool = False) -> bool:
         """False if no folder can be written."""
         name = f"{self._label}-{time.time_ns()}-{os.getpid()}-{os.urandom(4).hex()}"
         if len(self._parts) > _REMEMBERED_PARTS:
@@ -89,8 +101,8 @@ class Spool:
         if len(self._own) >= _REMEMBERED_BATCHES:
             self._own = {}
         storable = [replace(facts_of(call), prompt=call.prompt) for call in calls]
-        data = encode_batch(storable, catalog, self._parts)
-        self._own[name] = storable, catalog
+        self._own[name] = batch = Batch(storable, catalog, is_provisional)
+        data = encode_batch(batch, self._parts)
         for folder in self._folders:
             with suppress(OSError):
                 if not os.path.lexists(folder):
@@ -116,20 +128,19 @@ class Spool:
             self._store(add, step)
             if self._old_spool and self._old_spool.exists():  # 0.1 spooled to a SQLite ledger
                 with Ledger(SqliteStore(self._old_spool, _OLD_SPOOL_TIMEOUT), b"") as old:
-                    add(list(old.calls(Selection())), "spooled")
+                    add(list(old.calls(Selection())), "spooled", False)
                 self._old_spool.unlink(missing_ok=True)
         except OSError as error:
             raise LedgerError(f"the spool cannot be emptied: {error}") from error
 
     def _store(self, add: Add, files: dict[Path, bytes]) -> None:
         try:
-            by_catalog: dict[str, list[Call]] = defaultdict(list)
+            alike: dict[tuple[str, bool], list[Call]] = defaultdict(list)
             for path, data in files.items():
-                own = self._own.pop(path.stem, None)
-                calls, catalog = own or decode_batch(data)
-                by_catalog[catalog] += calls
-            for catalog, calls in by_catalog.items():
-                add(calls, catalog)
+                batch = self._own.pop(path.stem, None) or decode_batch(data)
+                alike[batch.catalog, batch.is_provisional] += batch.calls
+            for kind, calls in alike.items():
+                add(calls, *kind)
         except (LedgerError, OSError):
             raise
         except Exception:  # one bad file must not hold up the others

@@ -11,7 +11,7 @@ from pathlib import Path
 from cachebill.core.call import Call
 from cachebill.ledger.ledger import Ledger
 from cachebill.ledger.open import ledger_name, open_ledger
-from cachebill.ledger.spool import Spool
+from cachebill.ledger.spool import Batch, Spool
 from cachebill.live.runtime.faults import Guard
 from cachebill.live.runtime.sigterm import defers_sigterm
 from cachebill.live.runtime.write_queue import WriteQueue
@@ -34,14 +34,17 @@ class Delivery:
         interval = _SERVER_INTERVAL if self._is_server else None
         # The queue holds one placeholder for each call that this process has in the spool.
         self.queue: WriteQueue[None] = WriteQueue("ledger", self._drain, sys.maxsize, self._close, interval)
+        # Until the ledger has confirmed the key, another process may store a batch after its correction.
+        self.is_provisional = True
         self._began = time.time()
         self._lock = threading.RLock()
         self._ledger: Ledger | None = None
         self._file_id: int | None = None
 
     def put(self, calls: list[Call]) -> None:
-        if not (self._spool and self._spool.put(calls, self._catalog)):
-            self._add(calls, self._catalog)  # a host without a writable disk can still reach a server
+        batch = Batch(calls, self._catalog, self.is_provisional)
+        if not (self._spool and self._spool.put(*batch)):
+            self._add(*batch)  # a host without a writable disk can still reach a server
         for _ in calls:
             self.queue.add(None)
 
@@ -55,10 +58,10 @@ class Delivery:
         if self._spool:
             self._spool.drain(self._add, others_before=max(self._began, time.time() - _OWN_SECONDS))
 
-    def _add(self, calls: list[Call], catalog: str) -> None:
+    def _add(self, calls: list[Call], catalog: str, is_provisional: bool) -> None:
         with self._lock:
             try:
-                self._open().add(calls, catalog)
+                self._open().add(calls, catalog, is_provisional)
             except Exception:
                 self._close()  # a damaged file may be replaced before the next try
                 raise

@@ -141,15 +141,17 @@ class Meter:
         with self.lock:
             held, self._held, self._room_to_hold = self._held, [], 0
             if key == self.key:
-                self._credentials = {}
+                self._credentials, self.delivery.is_provisional = {}, False
                 return
             self.key, self._diagnoser = key, Diagnoser()
             self.tree.clear(key)
             for exchange, call in held:
                 with Guard("diagnosis"):
                     self._fingerprint(exchange, call)
-                    self._diagnoser.observe(call)
-                    self.outbox.add(call)
+                    ingest_live(call, self._diagnoser)
+            self.delivery.is_provisional = False
+            for _, call in held:
+                self.outbox.add(call)
         self.outbox.flush(time.monotonic() + 1)  # so that the ledger gets both versions together
 
     def before_fork(self) -> None:
