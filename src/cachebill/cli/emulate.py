@@ -3,9 +3,10 @@
 import signal
 from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
+from msgspec import json
 
 from cachebill.catalog.hosts import host_named
 from cachebill.cli.address import port_option
@@ -18,6 +19,7 @@ from cachebill.lab.emulator.server import RunningEmulator
 @port_option(8789)
 @click.option("--provider", metavar="HOST", help="Act as this host where a path names none, such as cortecs.")
 @click.option("--record", type=click.Path(dir_okay=False, path_type=Path), help="Append an exchange log.")
+@click.option("--script", type=click.File("rb"), help="Answer with the steps of this JSON file.")
 @click.option(
     "--latency-ms",
     type=click.IntRange(0, 600_000),
@@ -45,6 +47,7 @@ def command(
     port: int,
     provider: str | None,
     record: Path | None,
+    script: BinaryIO | None,
     latency_ms: int,
     upstream: tuple[str, ...],
     **faults: Any,
@@ -70,10 +73,20 @@ def command(
     stop = Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    with RunningEmulator(port, record, host=provider or "", latency=latency_ms / 1000, **faults) as emulator:
+    emulator = RunningEmulator(port, record, host=provider or "", latency=latency_ms / 1000, **faults)
+    if script:
+        emulator.follow(_script(script))
+    with emulator:
         click.echo(f"Listening on {emulator.url} (a model of the providers, not a measurement)", err=True)
         while not stop.wait(1):  # an endless wait cannot be interrupted on Windows
             pass
+
+
+def _script(file: BinaryIO) -> dict[str, Any]:
+    try:
+        return json.decode(file.read(), type=dict[str, Any])
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file.name}: not a script: {error}") from None
 
 
 def _upstream(option: str) -> tuple[str, float]:

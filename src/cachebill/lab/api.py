@@ -45,6 +45,11 @@ class ResponseOptions(Struct, frozen=True):
     shows_thoughts: bool = False
 
 
+class ToolCall(Struct, frozen=True):
+    name: str
+    arguments: str  # a JSON object
+
+
 class Reply(Struct, frozen=True, kw_only=True):
     id: str
     model: str
@@ -53,6 +58,7 @@ class Reply(Struct, frozen=True, kw_only=True):
     text: str
     thoughts: str = ""
     is_cut: bool = False  # the output limit ended it
+    tool_call: ToolCall | None = None
 
 
 class Api(ABC):

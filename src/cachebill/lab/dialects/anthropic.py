@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Literal
 
-from msgspec import Meta, Struct, convert
+from msgspec import Meta, Struct, convert, json
 
 from cachebill.core.errors import InputError
 from cachebill.lab.api import Api, ProbeRequest, Reply, ResponseOptions, pieces
@@ -69,14 +69,20 @@ class AnthropicApi(Api):
     def body(self, reply: Reply) -> Body:
         tokens = reply.tokens
         thinking = {"type": "thinking", "thinking": reply.thoughts, "signature": _SIGNATURE}
-        blocks = [thinking, {"type": "text", "text": reply.text}]
+        blocks: list[Body] = [thinking, {"type": "text", "text": reply.text}]
+        blocks = [block for block in blocks if block[block["type"]]]
+        ending = "max_tokens" if reply.is_cut else "end_turn"
+        if call := reply.tool_call:
+            ending = "tool_use"
+            named = {"type": "tool_use", "id": f"toolu_{reply.id}", "name": call.name}
+            blocks.append(named | {"input": json.decode(call.arguments)})
         return {
             "id": f"msg_{reply.id}",
             "type": "message",
             "role": "assistant",
             "model": reply.model,
-            "content": [block for block in blocks if block[block["type"]]],
-            "stop_reason": "max_tokens" if reply.is_cut else "end_turn",
+            "content": blocks,
+            "stop_reason": ending,
             "stop_sequence": None,
             "usage": {
                 "input_tokens": tokens.input,
@@ -100,13 +106,10 @@ class AnthropicApi(Api):
             "message": body | {"content": [], "stop_reason": None, "usage": so_far},
         }
         for index, block in enumerate(body["content"]):
-            kind = block["type"]
-            empty = dict.fromkeys(block, "") | {"type": kind}
+            empty, deltas = _in_pieces(block)
             yield {"type": "content_block_start", "index": index, "content_block": empty}
-            for field in (kind, "signature"):
-                for piece in pieces(block.get(field, "")):
-                    delta = {"type": f"{field}_delta", field: piece}
-                    yield {"type": "content_block_delta", "index": index, "delta": delta}
+            for delta in deltas:
+                yield {"type": "content_block_delta", "index": index, "delta": delta}
             yield {"type": "content_block_stop", "index": index}
         ending = {"stop_reason": body["stop_reason"], "stop_sequence": None}
         yield {"type": "message_delta", "delta": ending, "usage": output}
@@ -115,6 +118,16 @@ class AnthropicApi(Api):
     def error(self, status: int, message: str) -> Body:
         kind = "not_found_error" if status == 404 else "invalid_request_error"
         return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+def _in_pieces(block: Body) -> tuple[Body, list[Body]]:
+    """The block as it starts, and the deltas that fill it."""
+    if (kind := block["type"]) == "tool_use":
+        arguments = json.encode(block["input"]).decode()
+        return block | {"input": {}}, [{"type": "input_json_delta", "partial_json": arguments}]
+    parts = ((field, piece) for field in (kind, "signature") for piece in pieces(block.get(field, "")))
+    deltas = [{"type": f"{field}_delta", field: piece} for field, piece in parts]
+    return dict.fromkeys(block, "") | {"type": kind}, deltas
 
 
 API = AnthropicApi()

@@ -46,23 +46,25 @@ class ChatApi(Api):
         return ResponseOptions(limit, bool(asked.stream), streams_usage)
 
     def body(self, reply: Reply) -> Body:
-        message = {"role": "assistant", "content": reply.text}
+        message: Body = {"role": "assistant", "content": reply.text}
+        ending = "length" if reply.is_cut else "stop"
+        if call := reply.tool_call:
+            ending, function = "tool_calls", {"name": call.name, "arguments": call.arguments}
+            message["tool_calls"] = [{"id": f"call_{reply.id}", "type": "function", "function": function}]
         return {
             "id": f"chatcmpl-{reply.id}",
             "object": "chat.completion",
             "created": reply.created,
             "model": reply.model,
-            "choices": [
-                {"index": 0, "message": message, "finish_reason": "length" if reply.is_cut else "stop"}
-            ],
+            "choices": [{"index": 0, "message": message, "finish_reason": ending}],
             "usage": inclusive_usage(reply.tokens, "prompt", "completion"),
         }
 
     def events(self, body: Body) -> Iterator[Body]:
         chunk = body | {"object": "chat.completion.chunk", "usage": None}
         (choice,) = body["choices"]
-        for field, text in choice["message"].items():
-            for piece in pieces(text):
+        for field, value in choice["message"].items():
+            for piece in [[value[0] | {"index": 0}]] if field == "tool_calls" else pieces(value):
                 yield chunk | {"choices": [{"index": 0, "delta": {field: piece}, "finish_reason": None}]}
         yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
         if "usage" in body:

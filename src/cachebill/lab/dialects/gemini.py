@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import cycle
 
-from msgspec import Struct, convert
+from msgspec import Struct, convert, json
 
 from cachebill.core.errors import InputError
 from cachebill.lab.api import Api, Items, Limit, ProbeRequest, Reply, ResponseOptions, pieces
@@ -54,7 +54,10 @@ class GeminiApi(Api):
     def body(self, reply: Reply) -> Body:
         tokens = reply.tokens
         parts: list[Body] = [{"text": reply.thoughts, "thought": True}] if reply.thoughts else []
-        content = {"role": "model", "parts": [*parts, {"text": reply.text}]}
+        parts.append({"text": reply.text})
+        if call := reply.tool_call:
+            parts.append({"functionCall": {"name": call.name, "args": json.decode(call.arguments)}})
+        content = {"role": "model", "parts": parts}
         counts = {
             "promptTokenCount": tokens.prompt,
             "cachedContentTokenCount": tokens.cache_read,
@@ -71,9 +74,9 @@ class GeminiApi(Api):
 
     def events(self, body: Body) -> Iterator[Body]:
         (candidate,) = body["candidates"]
-        parts = [
-            part | {"text": piece} for part in candidate["content"]["parts"] for piece in pieces(part["text"])
-        ]
+        whole = candidate["content"]["parts"]
+        parts = [part | {"text": piece} for part in whole for piece in pieces(part.get("text", ""))]
+        parts += [part for part in whole if "functionCall" in part]
         *earlier, last = [{"content": {"role": "model", "parts": [part]}} for part in parts or [{"text": ""}]]
         so_far = {"promptTokenCount": body["usageMetadata"]["promptTokenCount"]}
         for piece in earlier:

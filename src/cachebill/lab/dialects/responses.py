@@ -57,6 +57,9 @@ class ResponsesApi(ChatApi):
             content = [{"type": "output_text", "text": reply.text, "annotations": []}]
             message = {"id": f"msg_{reply.id}", "type": "message", "role": "assistant", "status": status}
             output.append(message | {"content": content})
+        if call := reply.tool_call:
+            ids = {"id": f"fc_{reply.id}", "type": "function_call", "call_id": f"call_{reply.id}"}
+            output.append(ids | {"name": call.name, "arguments": call.arguments, "status": status})
         return {
             "id": f"resp_{reply.id}",
             "object": "response",
@@ -85,6 +88,13 @@ class ResponsesApi(ChatApi):
 
 
 def _item_events(item: Body) -> Iterator[tuple[str, Body]]:
+    if item["type"] == "function_call":
+        named = {"item_id": item["id"]}
+        yield "output_item.added", {"item": item | {"arguments": ""}}
+        yield "function_call_arguments.delta", named | {"delta": item["arguments"]}
+        yield "function_call_arguments.done", named | {"name": item["name"], "arguments": item["arguments"]}
+        yield "output_item.done", {"item": item}
+        return
     key, part_name, text_name = _PARTS[item["type"]]
     (part,) = item[key]
     place = {"item_id": item["id"], f"{key}_index": 0}

@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+from collections.abc import Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,14 @@ from msgspec import Struct, ValidationError, convert, json, structs
 from cachebill.catalog.hosts import host_named, maker_of
 from cachebill.core.call import Exchange
 from cachebill.core.errors import InputError
+from cachebill.core.money import to_usd
 from cachebill.lab.api import Api, ResponseOptions, all_apis
 from cachebill.lab.archive import Archive
 from cachebill.lab.emulator.clock import Clock
 from cachebill.lab.emulator.faults import PlantedFaults
 from cachebill.lab.emulator.headers import HOST_HEADER, TIME_HEADER
 from cachebill.lab.emulator.provider import Provider, Served
+from cachebill.lab.emulator.script import Player
 from cachebill.wire.answer import Body
 from cachebill.wire.bodies import text_at
 from cachebill.wire.credentials import credential_in
@@ -53,19 +57,35 @@ class Emulator:
         except ValidationError as error:
             raise InputError(f"not a fault that can be planted: {error}") from None
 
+    def follow(self, script: Mapping[str, Any]) -> None:
+        """Answer from this script, which has the fields of `Script`, from its first step on."""
+        self._provider.player = Player(script)
+
+    @property
+    def progress(self) -> dict[str, int]:
+        """How many steps of the script, and how many summaries, were asked for so far."""
+        player = self._provider.player
+        return {"steps": player.played, "summaries": player.summaries} if player else {}
+
+    @property
+    def bill_usd(self) -> Decimal:
+        """At list prices, since the start or the last reset."""
+        return to_usd(self._provider.bill)
+
     def reset(self) -> None:
-        """Empty the cache and remove all faults."""
+        """Empty the cache and the bill, and remove all faults and the script."""
         self._provider = Provider(PlantedFaults())
 
     def application(self) -> web.Application:
         application = web.Application(client_max_size=_LARGEST_REQUEST)
         application.router.add_get("/_emulator", self._state)
-        application.router.add_post("/_emulator/{action:advance|plant|reset}", self._control)
+        application.router.add_post("/_emulator/{action:advance|plant|follow|reset}", self._control)
         application.router.add_route("*", "/{path:.*}", self._answer)
         return application
 
     async def _state(self, request: web.Request) -> web.Response:
-        return _json({"time": self._clock.now(), "faults": self._provider.faults})
+        state = {"time": self._clock.now(), "faults": self._provider.faults, "bill_usd": self.bill_usd}
+        return _json(state | self.progress)
 
     async def _control(self, request: web.Request) -> web.Response:
         action, body = request.match_info["action"], await request.read()
@@ -74,6 +94,8 @@ class Emulator:
                 self.advance(json.decode(body, type=_Advance).seconds)
             elif action == "plant":
                 self.plant(**json.decode(body, type=dict[str, Any]))
+            elif action == "follow":
+                self.follow(json.decode(body, type=dict[str, Any]))
             else:
                 self.reset()
         except (ValueError, RecursionError) as error:

@@ -20,13 +20,14 @@ from cachebill.catalog.hosts import Host
 from cachebill.catalog.pins import check_upstream, load_pin_rules
 from cachebill.core.call import Call, Exchange
 from cachebill.core.errors import InputError
-from cachebill.core.money import EXACT, scale, to_usd
+from cachebill.core.money import EXACT, Money, scale, to_usd
 from cachebill.core.prompt import Prompt, PromptTree
 from cachebill.core.usage import Tokens, Usage
 from cachebill.lab.api import Api, Reply, ResponseOptions
 from cachebill.lab.efforts import budget_of
 from cachebill.lab.emulator.faults import PlantedFaults
 from cachebill.lab.emulator.refusals import effort_refusal, prompt_refusal
+from cachebill.lab.emulator.script import Player
 from cachebill.wire.answer import Body
 from cachebill.wire.edit.effort_items import effort_in_force
 from cachebill.wire.edit.pins import read_pin
@@ -55,6 +56,8 @@ class Provider:
         self._cache = PromptCache()
         self._turns: Counter[str] = Counter()  # unpinned calls by router
         self._served = 0
+        self.player: Player | None = None
+        self.bill: Money = 0
 
     def serve(self, exchange: Exchange, api: Api) -> Served:
         """Raises a `ValueError` where the API would answer 400.
@@ -83,6 +86,7 @@ class Provider:
         answer = api.body(reply)
         call.usage = Usage(reply.tokens)
         self._state_cost(answer, host, call)
+        self.bill += call.computed or 0
         if not host.router:
             return Served(answer, options)
         if not host.upstream_header:
@@ -126,8 +130,12 @@ class Provider:
     def _reply(self, request: Request, model: str, effort: str, options: ResponseOptions) -> Reply:
         """Under a tight output limit, reasoning is cut before text, so that short tests get an answer."""
         limit = options.output_limit
-        text = ANSWER if limit is None else ANSWER[: limit * BYTES_PER_TOKEN]
-        output = ceil(len(text) / BYTES_PER_TOKEN)
+        scripted = self.player.answer(request.path) if self.player and limit != 0 else None
+        whole, tool_call = scripted or (ANSWER, None)
+        size = len(whole) + (len(tool_call.name + tool_call.arguments) if tool_call else 0)
+        is_cut = limit is not None and size > limit * BYTES_PER_TOKEN
+        text = whole[: (limit or 0) * BYTES_PER_TOKEN] if is_cut else whole
+        output = ceil((len(text) if is_cut else size) / BYTES_PER_TOKEN)
         reasoning = self._reasoning(effort)
         reasoning = reasoning if limit is None else min(reasoning, limit - output)
         return Reply(
@@ -137,7 +145,8 @@ class Provider:
             tokens=self._cache.serve(request) + Tokens(output=output, reasoning=reasoning),
             text=text,
             thoughts=_THOUGHTS if reasoning and options.shows_thoughts else "",
-            is_cut=text != ANSWER,
+            is_cut=is_cut,
+            tool_call=None if is_cut else tool_call,
         )
 
     def _reasoning(self, effort: str) -> int:

@@ -68,7 +68,8 @@ class Proxy:
         if ".." in unquote(rest).replace("\\", "/").split("/"):
             return _error(400, "the path must not contain `..`")
         if request.headers.get("upgrade", "").lower() == "websocket":
-            return _error(501, "WebSockets are not forwarded; connect to the provider directly")
+            # On this status Codex falls back to HTTP at once. On others it tries five times more.
+            return _error(426, "WebSockets are not forwarded; use HTTP, or connect to the provider directly")
         return await self._forward(request, name, slash + rest, query)
 
     async def _forward(
