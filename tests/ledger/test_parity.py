@@ -10,6 +10,7 @@ import sys
 from collections import Counter
 from contextlib import closing
 from functools import cache, partial
+from types import SimpleNamespace
 
 import pytest
 from support import logs, traffic
@@ -17,6 +18,8 @@ from support.reference_cache import ANTHROPIC, exchanges, words
 from support.scenarios import conversation, interleaved, questions
 from support.workers import Workers
 
+from cachebill.core.query import Selection
+from cachebill.ledger.open import open_ledger
 from tests.cache.diagnose.test_causes import ALL, PLANTED, each
 
 SLOW = pytest.mark.slow
@@ -300,3 +303,28 @@ def test_local_prices_change_the_output_only(cli, home, location, stored_rows, c
     assert figures(local) == pytest.approx([usd / 2 for usd in figures(usual)])
     assert stored_rows() == before
     assert json.loads(output(cli, command, "--json")) == usual
+
+
+@both_ledgers
+def test_local_cache_rules_change_the_output_only(cli, home, workers, location):
+    lines = list(exchanges(ANTHROPIC, unlucky(ANTHROPIC)))
+    log = logs.write(home / "log.jsonl", *lines)
+    workers.deal(lines)
+    (folder := home / "other").mkdir()
+    (folder / "cachebill.toml").write_text('[[cache_rules]]\nmodels = "claude"\nshort_seconds = 1\n')
+
+    def there(*arguments):
+        run = [sys.executable, "-m", "cachebill", *map(str, arguments)]
+        done = subprocess.run(run, cwd=folder, capture_output=True, text=True)
+        return SimpleNamespace(exit_code=done.returncode, stdout=done.stdout, stderr=done.stderr)
+
+    usual, local = answer(cli, log), answer(there, log)
+    assert (causes(usual), causes(local)) == ({"provider_miss": 1}, {"expired": 1})
+    assert_same(answer(there), local)  # which also catches up
+    assert len(output(there, "calls", "--where", "cause=expired", "--json").splitlines()) == 1
+    assert_same(answer(cli), usual)
+
+    output(there, "prices", "store")
+    assert_same(answer(cli), usual)
+    with open_ledger() as ledger:
+        assert ledger.totals(Selection(), ["cause"]).keys() == {(None,), ("expired",)}

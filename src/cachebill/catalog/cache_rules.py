@@ -1,18 +1,23 @@
 """How each host caches each model. The values are in `data/cache_rules.toml`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, date, datetime
 from enum import StrEnum
 from functools import cache, lru_cache
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, json
 
 from cachebill.catalog.rows import Origin, RuleRow, merge_rows, read_rows
+from cachebill.catalog.settings import load_settings
 from cachebill.core.prompt import Lifetime
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[int, Meta(ge=1)]
 _DAY = 86_400
+_other_rules: ContextVar[str | None] = ContextVar("other_rules", default=None)
 
 
 class Family(StrEnum):
@@ -100,7 +105,23 @@ class CacheRules(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def rules_for(provider: str, model: str, when: float | None = None) -> CacheRules:
-    return load_rules(provider, model, None if when is None else when // _DAY)[0]
+    return load_rules(provider, model, None if when is None else when // _DAY, _other_rules.get())[0]
+
+
+def own_rules() -> str:
+    """The user's `[[cache_rules]]` as JSON, or an empty text."""
+    rows = load_settings().section("cache_rules", object, None)
+    return json.encode(rows, order="sorted").decode() if rows and load_rule_rows() else ""
+
+
+@contextmanager
+def using_rules(rules: str) -> Iterator[None]:
+    """Within the block, `rules_for` follows someone else's `own_rules`."""
+    token = _other_rules.set(None if rules == own_rules() else rules)
+    try:
+        yield
+    finally:
+        _other_rules.reset(token)
 
 
 def rule_origins(provider: str, model: str) -> dict[str, Origin]:
@@ -109,11 +130,16 @@ def rule_origins(provider: str, model: str) -> dict[str, Origin]:
 
 
 @lru_cache(maxsize=4096)
-def load_rules(provider: str, model: str, day_number: float | None) -> tuple[CacheRules, dict[str, Origin]]:
+def load_rules(
+    provider: str, model: str, day_number: float | None, other_rules: str | None = None
+) -> tuple[CacheRules, dict[str, Origin]]:
     day = date.today() if day_number is None else datetime.fromtimestamp(day_number * _DAY, UTC).date()
-    return merge_rows(load_rule_rows(), CacheRules, provider, model, day)
+    rows = load_rule_rows() if other_rules is None else load_rule_rows(other_rules)
+    return merge_rows(rows, CacheRules, provider, model, day)
 
 
 @cache
-def load_rule_rows() -> list[RuleRow]:
-    return read_rows("cache_rules", CacheRules)
+def load_rule_rows(other_rules: str | None = None) -> list[RuleRow]:
+    return read_rows(
+        "cache_rules", CacheRules, None if other_rules is None else json.decode(other_rules or "[]")
+    )

@@ -38,12 +38,12 @@ def plain_name(model: str) -> str:
     return _VERSION_FIRST.sub(r"claude-\2-\1", model.lower().replace(".", "-"))
 
 
-def read_rows(table: str, shape: type) -> list[RuleRow]:
-    """The shipped rows of `data/<table>.toml`, then the user's `[[table]]` rows."""
+def read_rows(table: str, shape: type, own: list[dict[str, Any]] | None = None) -> list[RuleRow]:
+    """The shipped rows of `data/<table>.toml`, then `own` or the user's `[[table]]` rows."""
     shipped = tomllib.loads((DATA / f"{table}.toml").read_text("utf-8"))[table]
     settings = load_settings()
     rows = []
-    for entry in [*shipped, *settings.section(table, list[dict[str, Any]], [])]:
+    for entry in [*shipped, *(settings.section(table, list[dict[str, Any]], []) if own is None else own)]:
         values = {name: value for name, value in entry.items() if name not in Origin.__struct_fields__}
         try:
             msgspec.convert(values, shape)

@@ -102,7 +102,7 @@ def update(sources: tuple[str, ...], day: datetime | None, as_json: bool) -> Non
 
 @command.command(short_help="Store your prices in the ledger.")
 def store() -> None:
-    """Reprice the ledger's stored calls with the prices in force here.
+    """Reprice the ledger's stored calls with the prices in force here, and store your cache rules.
 
     Every command shows your prices anyway. Storing them makes a large ledger quick to read for those
     who have the same prices, and changes what SQL queries on it return.

@@ -16,6 +16,9 @@ from cachebill.ledger.entry import moment_of
 from cachebill.ledger.ledger import Ledger
 from cachebill.ledger.rollups import DAY, HOUR
 
+# One step of diagnosing takes this many calls, or as many as have this many blocks. That bounds its memory.
+STEP_CALLS = 10_000
+STEP_BLOCKS = 500_000
 # The calls just before the new ones are read whatever they hold, since some causes are patterns.
 _RECENT_CALLS = 1000
 # A late call can change the diagnosis of those that started after it. This is how far that is followed.

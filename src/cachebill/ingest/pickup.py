@@ -53,7 +53,7 @@ def open_synced(
         sync(ledger, progress, warn, diagnosed)
     except LedgerError as error:
         warn(f"the newest calls and prices may be missing: {error}")
-    return PricedLedger(ledger, warn)
+    return PricedLedger(ledger, warn, diagnosed)
 
 
 def sync(

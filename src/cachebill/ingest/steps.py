@@ -32,3 +32,9 @@ def apply(revisions: Iterable[Revision]) -> None:
         if estimate:
             call.usage = estimate
             price(call)
+
+
+def outcome(revision: Revision) -> object:
+    """What a revision concludes, whatever its evidence."""
+    diagnosis = revision.diagnosis
+    return diagnosis and (diagnosis.expected_read, diagnosis.miss, revision.estimate)

@@ -17,7 +17,7 @@ from cachebill.core.miss import Weight
 from cachebill.core.money import Money
 from cachebill.core.query import PERIODS, Selection, Total
 from cachebill.ingest.history import earlier_calls, within_budget
-from cachebill.ingest.repricing import PricedLedger, repriced
+from cachebill.ingest.repricing import PricedLedger
 from cachebill.ledger.anchors import family_of
 from cachebill.ledger.entry import moment_of, moments_of
 from cachebill.ledger.rollups import HOUR, QUARTER
@@ -96,7 +96,7 @@ def sample(
         weights |= _weights(list(strata[key].values()), wholes[key].calls, max(wholes[key].cost, 0), key)
 
     warm_up = (call for window in windows for call in earlier_calls(ledger.ledger, window))
-    calls = {record_key(call): replace(repriced(call), diagnosis=None) for call in warm_up}
+    calls = {record_key(call): replace(call, diagnosis=None) for call in ledger.as_shown(warm_up, selection)}
     calls |= {record_key(call): call for call in chain(*windows, *relatives)}
     return sorted(calls.values(), key=moment_of), weights, keys
 
@@ -114,7 +114,7 @@ def _small_families(ledger: PricedLedger, selection: Selection, misses: list[Cal
     sizes = Counter(posting.anchor for posting in found)
     stored = ledger.ledger.calls_at([one for one in found if 1 < sizes[one.anchor] <= _FAMILY_CALLS])
     families = defaultdict(list)
-    for call in select(map(repriced, stored), selection):
+    for call in select(ledger.as_shown(stored, selection), selection):
         families[family_of(call)].append(call)
     return (family for family in families.values() if any(call.miss for call in family))
 
