@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from cachebill.app.auditing.audit import audit as audit
     from cachebill.app.editing.effort import effort as effort
     from cachebill.app.pricing.cost import cost as cost
+    from cachebill.app.profile import profile as profile
     from cachebill.core.errors import CachebillError as CachebillError
     from cachebill.live.runtime.process import flush as flush
     from cachebill.live.runtime.tagging import tags as tags
@@ -22,6 +23,7 @@ _HOMES = {
     "cost": "app.pricing.cost",
     "effort": "app.editing.effort",
     "flush": "live.runtime.process",
+    "profile": "app.profile",
     "tags": "live.runtime.tagging",
     "transport": "live.wrap",
     "warm": "live.warm",

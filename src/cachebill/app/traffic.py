@@ -42,15 +42,17 @@ def open_traffic(
     paths: Sequence[PathLike],
     *,
     diagnosed: bool = True,
+    with_content: bool = False,
     progress: Progress | None = None,
     warn: Callable[[str], None] = lambda message: None,
 ) -> Traffic:
     """The calls in these files and nothing else; without paths, the ledger, brought up to date.
 
-    All calls are diagnosed together, so no later selection changes a cause.
+    All calls are diagnosed together, so no later selection changes a cause. Without a diagnosis, calls
+    from files say what their prompts hold only `with_content`.
     """
     if paths:
-        traffic: Traffic = _read_files(paths, diagnosed, progress, warn)
+        traffic: Traffic = _read_files(paths, diagnosed, with_content, progress, warn)
     else:
         from cachebill.ingest.pickup import open_synced
 
@@ -86,12 +88,18 @@ def _warn_of_stray_names(providers: Callable[[], Iterable[str | None]], warn: Ca
 
 
 def _read_files(
-    paths: Sequence[PathLike], diagnosed: bool, progress: Progress | None, warn: Callable[[str], None]
+    paths: Sequence[PathLike],
+    diagnosed: bool,
+    with_content: bool,
+    progress: Progress | None,
+    warn: Callable[[str], None],
 ) -> FileTraffic:
     diagnosed = diagnosed or not all(map(can_be_reread, paths))
-    calls = read_or_explain(paths, PromptTree() if diagnosed else None, progress, warn).calls
-    if not diagnosed and any(call.is_uncounted for call in calls):  # their estimates need the prompts
-        return _read_files(paths, True, progress, lambda repeated: None)
+    tree = PromptTree() if diagnosed or with_content else None
+    calls = read_or_explain(paths, tree, progress, warn).calls
+    diagnosed = diagnosed or any(call.is_uncounted for call in calls)  # their estimates need the prompts
+    if diagnosed and tree is None:
+        return _read_files(paths, True, True, progress, lambda repeated: None)
     if diagnosed:
         from cachebill.ingest.steps import ingest
 

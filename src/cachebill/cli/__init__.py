@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _COMMANDS = {
     "audit": "The bill, what the cache lost, and alerts (the default).",
     "report": "Totals by day, model, tag and more.",
+    "profile": "The bill by what the prompts held.",
     "calls": "One row per call, or one call in full.",
     "check": "Fail a build when requests break the cache.",
     "replay": "The same traffic under other cache policies.",

@@ -95,11 +95,11 @@ def listed(values: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, map(str.strip, ",".join(values).split(",")))))
 
 
-def traffic_from(paths: tuple[str, ...], diagnosed: bool = True) -> Traffic:
+def traffic_from(paths: tuple[str, ...], diagnosed: bool = True, with_content: bool = False) -> Traffic:
     """Open the files, or the ledger if there are none."""
     from cachebill.app.traffic import open_traffic
 
-    traffic = with_progress(partial(open_traffic, paths, diagnosed=diagnosed))
+    traffic = with_progress(partial(open_traffic, paths, diagnosed=diagnosed, with_content=with_content))
     return click.get_current_context().with_resource(closing(traffic))
 
 

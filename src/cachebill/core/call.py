@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from cachebill.core.cache_status import CacheStatus, status_of
+from cachebill.core.content import Item
 from cachebill.core.miss import Cause, Diagnosis, Miss
 from cachebill.core.money import Money, to_usd_or_none
 from cachebill.core.prompt import Prompt
@@ -65,6 +66,9 @@ class Call(Struct, omit_defaults=True, gc=False):
     record: str = ""  # identifies the call within its format, where `id` is not unique
     file: str = ""  # where it was read; not for storing
     line: int = 0
+    # Without a prompt: what the log shows between the thread's previous call and this one.
+    added: tuple[Item, ...] | None = None
+    called: tuple[str, ...] | None = None  # with a prompt that has tools: those that the answer calls
 
     rates: Rates | None = None
     computed: Money | None = None

@@ -55,6 +55,8 @@ _BLANKS = (
     "first_byte_ms",
     "labels",
     "prompt",
+    "added",
+    "called",
     "reported",
     "diagnosis",
     "autopilot_saving",

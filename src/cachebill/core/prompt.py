@@ -8,6 +8,7 @@ from zlib import crc32
 
 from msgspec import Struct
 
+from cachebill.core.content import Item
 from cachebill.core.fingerprint import MODULUS, Fingerprinter, Sketch
 
 _TEXT_BUDGET = 64 * 2**20
@@ -39,6 +40,7 @@ class Block(Struct, eq=False, gc=False):
     text: bytes | None = None  # plain for `text` blocks, else JSON; None once it is forgotten
     known_sketch: Sketch | None = None
     fingerprinter: Fingerprinter | None = None
+    items: tuple[Item, ...] = ()  # the tools that it defines, calls or answers, or a summary
 
     @property
     def sketch(self) -> Sketch:

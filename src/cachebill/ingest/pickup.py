@@ -29,6 +29,7 @@ from cachebill.sources.read import read_calls
 Warn = Callable[[str], None]
 _PICK_UP = "CACHEBILL_PICK_UP"
 _STAMP, _CHECKPOINT = "log:", "checkpoint:"  # separate notes, so that listing the files loads no checkpoint
+_READERS = 2  # raise it when readers take more from a log, so that known logs are read once more
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 _log = logging.getLogger("cachebill")
 
@@ -145,9 +146,10 @@ def _changes(ledger: Ledger, place: Path, problems: Problems) -> Iterator[_Chang
     for path in find_files([place], problems):
         with suppress(FileNotFoundError):
             status, name = Path(path).stat(), _name(path)
-            stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+            stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {_READERS}"
             if (old := known.pop(name, None)) != stamp:
-                yield _Change(prefix + name, path, stamp, status.st_size, status.st_ino, old is not None)
+                is_known = str(old).endswith(f" {_READERS}")
+                yield _Change(prefix + name, path, stamp, status.st_size, status.st_ino, is_known)
     yield from (_Change(prefix + vanished) for vanished in known)
 
 

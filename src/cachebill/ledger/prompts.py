@@ -12,6 +12,7 @@ from zlib import crc32
 from msgspec import Struct, json, msgpack
 from xxhash import xxh3_64_intdigest
 
+from cachebill.core.content import Item
 from cachebill.core.fingerprint import MODULUS, Sketch
 from cachebill.core.prompt import Block, Level, MarkerPlan, Node, Prompt, extend
 
@@ -31,7 +32,7 @@ class Outline(Struct, omit_defaults=True, gc=False):
     agent: str = ""
 
 
-class _StoredBlock(Struct, gc=False):
+class _StoredBlock(Struct, omit_defaults=True, gc=False):
     digest: int
     size: int
     level: Level
@@ -42,6 +43,7 @@ class _StoredBlock(Struct, gc=False):
     section: str
     step: int  # its index less that of the block before, so that it is the same after a message is dropped
     part: int
+    items: tuple[Item, ...] = ()
 
 
 _decode_part = json.Decoder(_StoredBlock | bytes).decode
@@ -102,7 +104,7 @@ class PromptWriter:
             return json.encode(_packed(part)).decode()
         b = part.block
         facts = (b.digest, b.size, b.level, b.role, b.kind, b.markable, b.sketch)
-        return json.encode(_StoredBlock(*facts, part.section, _step(part), part.part)).decode()
+        return json.encode(_StoredBlock(*facts, part.section, _step(part), part.part, b.items)).decode()
 
 
 def _step(node: Node) -> int:
@@ -162,6 +164,8 @@ class PromptLoader:
 
     def _node(self, parent: Node | None, b: _StoredBlock) -> Node:
         if (block := self._blocks.get(b.digest)) is None:
-            block = Block(b.digest, b.size, b.level, b.role, b.kind, b.markable, None, b.sketch)
+            block = Block(
+                b.digest, b.size, b.level, b.role, b.kind, b.markable, None, b.sketch, None, b.items
+            )
             self._blocks[b.digest] = block
         return extend(parent, block, b.section, _last_index(parent, b.section) + b.step, b.part)

@@ -123,6 +123,7 @@ def read_exchanges(paths: Iterable[PathLike], problems: Problems) -> Iterator[Ex
 
 
 def _calls(format: Format, log: Log, tree: PromptTree | None, totals: list[RunningTotal]) -> Iterator[Call]:
+    log.fingerprinter = None if tree is None else tree.fingerprinter
     for item in format.read(log):
         if isinstance(item, RunningTotal):
             item.file = log.name

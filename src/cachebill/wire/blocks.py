@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from msgspec import Raw, json
 
+from cachebill.core.content import MEDIA_BYTES
 from cachebill.core.errors import InputError
 from cachebill.core.prompt import Block, Level, PromptTree
+from cachebill.wire.items import items_in
 from cachebill.wire.json.repair import decode
 from cachebill.wire.layout import Layout, Section
 
 MAX_BLOCKS = 100_000
 MAX_NESTING = 200  # within one item, so that later steps have enough stack to parse a block again
-# An image counts about 1,500 tokens, however many bytes encode it.
-_MEDIA_BYTES = 6000
 _OPAQUE = {"signature", "encrypted_content", "thoughtSignature", "thought_signature"}
 _ENCODED = {"data", "bytes", "file_data", "url", "image_url"}
 _IMAGE_NAMES = {"image", "image_url", "input_image"}
@@ -134,6 +134,7 @@ class ItemReader:
         markable = filled and kind != "thinking" and not is_envelope
         markable = markable and self._layout.is_markable(self._section, role, kind)
         block = self._tree.block(text, max(size, 1) if filled else 0, level, role, kind, markable)
+        block.items = block.items or items_in(present, kind, text, size, self._tree.fingerprinter)
         return Part(block, position, ttl, measure.has_image)
 
     def _open_result(self, result: dict[str, Any], ttl: str | None) -> str | None:
@@ -170,5 +171,5 @@ class _Measure:
             if name in _OPAQUE:
                 return -len(value)
             if name in _ENCODED and len(value) > 200 and " " not in value[:200]:
-                return _MEDIA_BYTES - len(value)
+                return MEDIA_BYTES - len(value)
         return 0

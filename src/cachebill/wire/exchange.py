@@ -8,7 +8,7 @@ from cachebill.catalog.hosts import UNKNOWN_HOST, Host
 from cachebill.catalog.names import same_model
 from cachebill.core.call import Call, Exchange
 from cachebill.core.errors import InputError
-from cachebill.core.prompt import PromptTree
+from cachebill.core.prompt import TOOL_KEYS, PromptTree
 from cachebill.core.usage import NO_TOKENS, Tokens, Usage
 from cachebill.wire.accounts import account_in_region
 from cachebill.wire.answer import MAX_AMOUNT, Answer, Body
@@ -51,6 +51,7 @@ def read_call(
         if isinstance(created, int | float) and _EARLIEST < created < _LATEST:
             call.started = float(created)
     if tree is not None and exchange.request is not None:
+        from cachebill.wire.items import tools_called
         from cachebill.wire.prompts import split_prompt  # slow to load, and `cost()` needs no prompt
 
         try:
@@ -59,6 +60,8 @@ def read_call(
             if not (warn and call.usage):
                 raise
             warn(f"its prompt, as {error}")
+        if call.prompt and TOOL_KEYS in call.prompt.traits:
+            call.called = tools_called(exchange)
         if exchange.lost_markers and call.prompt:
             from cachebill.wire.proven_markers import with_proven_markers
 

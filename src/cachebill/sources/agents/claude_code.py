@@ -11,12 +11,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 from stringzilla import contains, find  # type: ignore[import-not-found]
 
 from cachebill.core.call import Call
+from cachebill.core.content import Part
 from cachebill.core.identity import SIDE_THREAD, TRANSCRIPT
 from cachebill.core.miss import Cause
+from cachebill.sources.agents.claude_items import attachment_items
 from cachebill.sources.agents.claude_messages import COMPACTIONS, NOTICE, Message, Thread
 from cachebill.sources.format import Format
 from cachebill.sources.io.log import Log
@@ -49,6 +51,7 @@ class _Line(_Inner, rename="camel", gc=False):
     agent_id: str | None = None
     effort: str | int | None = None
     data: _Progress | str | list[Any] | None = None
+    attachment: Raw = Raw()
 
 
 # Every line has the next two parts. Few need them, so they are decoded on demand.
@@ -108,7 +111,10 @@ class Transcript(Struct, gc=False):
                 thread.hint = Cause.COMPACTED
             elif line.type == "cost-state":
                 return self._total(log.again(_CostState), line.session_id or "")
+            elif line.attachment and log.fingerprinter:
+                thread.add(attachment_items(log.fingerprinter, line.attachment))
         elif entry.type == "user":
+            thread.note(log, Part.USER, message)
             thread.asked, thread.is_asked = entry.timestamp, True
             if command := _COMMAND_OUTPUT.match(message.content):
                 _note_command(thread, command[1], bytes(message.content))
@@ -117,6 +123,7 @@ class Transcript(Struct, gc=False):
                 finished = thread.finish()
                 self._begin_call(log, thread, line, message, read_time(entry.timestamp or line.timestamp))
             thread.take(message, counts)
+            thread.note(log, Part.ASSISTANT, message)
         return finished
 
     def _subagent(self, log: Log, line: _Line, agent: str | None) -> str:
@@ -161,7 +168,8 @@ def _note_command(thread: Thread, setting: bytes, output: bytes) -> None:
 
 def _read(log: Log) -> Iterator[Call | RunningTotal]:
     transcript = log.state(Transcript())
-    lines = log.records(_Line, partial(transcript.read, log), transcript.skim, keeps_raw=False)
+    skim = None if log.fingerprinter else transcript.skim
+    lines = log.records(_Line, partial(transcript.read, log), skim, keeps_raw=False)
     return chain(lines, transcript.unfinished())
 
 

@@ -6,8 +6,11 @@ from datetime import datetime
 from msgspec import Raw, Struct
 
 from cachebill.core.call import Call
+from cachebill.core.content import Item, Part
 from cachebill.core.identity import SIDE_THREAD
 from cachebill.core.miss import Cause
+from cachebill.sources.agents.claude_items import message_items
+from cachebill.sources.io.log import Log
 from cachebill.sources.io.values import read_time, start_of_call
 from cachebill.sources.running_totals import load_maker
 from cachebill.wire.dialects.anthropic.usage import AnthropicUsage, Diagnostics
@@ -44,6 +47,7 @@ class Thread(Struct, gc=False):
     stop_reason: str | None = None  # of that line
     shared_id: str | None = None  # an id that a relay gives to every answer
     short_ids: dict[str, int] = {}  # with their input tokens, to notice a relay whose counter starts again
+    added: list[Item] | None = None  # since the latest call began
 
     def continues(self, message: Message, counts: AnthropicUsage) -> bool:
         """Whether the line belongs to the latest call. If not, but the id is the same, a relay reuses it."""
@@ -68,8 +72,20 @@ class Thread(Struct, gc=False):
         started = start_of_call(read_time(self.asked), written)
         call = self.call = Call(call_id, started, load_maker(model), model, None)
         call.response_id, call.effort, call.hint = message.id or "", self.effort, self.hint
+        call.added, self.added = None if self.added is None else tuple(self.added), None
         self.asked, self.is_asked, self.hint, self.fullness, self.written = None, False, None, -1, written
         return call
+
+    def note(self, log: Log, part: Part, message: Message) -> None:
+        """The message will be in the next call's prompt."""
+        if log.fingerprinter and message.content:
+            self.add(message_items(log.fingerprinter, part, message.content))
+
+    def add(self, items: list[Item]) -> None:
+        if self.added is None:
+            self.added = items
+        else:
+            self.added += items
 
     def take(self, message: Message, counts: AnthropicUsage) -> None:
         """Keep the counts of the line with the most output. On a tie, prefer a final line."""

@@ -9,6 +9,7 @@ from datetime import datetime
 from msgspec import Struct, field
 
 from cachebill.core.call import Call
+from cachebill.core.content import Part
 from cachebill.core.identity import SIDE_THREAD, STREAM, record_key
 from cachebill.core.miss import Cause
 from cachebill.core.usage import NO_TOKENS, Tokens, Usage
@@ -105,6 +106,8 @@ class Output(Struct, gc=False):
             session.compactions += 1
         elif event.type == "user" or (event.type is None and not event.model and not event.subtype):
             thread.asked, thread.is_asked = event.timestamp, True
+            if type(message) is Message:
+                thread.note(log, Part.USER, message)
         elif type(message) is Message and message.usage and message.model != NOTICE:
             if not thread.continues(message, message.usage):
                 finished += session.collect(thread)
@@ -112,6 +115,7 @@ class Output(Struct, gc=False):
                 call = thread.begin(call_id, message, read_time(event.timestamp or thread.asked))
                 call.source, call.session, call.project, call.line = STREAM, name, session.project, log.line
             thread.take(message, message.usage)
+            thread.note(log, Part.ASSISTANT, message)
         return finished
 
 

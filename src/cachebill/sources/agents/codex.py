@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
-from msgspec import Struct, convert
+from msgspec import Raw, Struct, convert
 from msgspec.structs import astuple
 from xxhash import xxh3_64_hexdigest
 
 from cachebill.core.call import Call
+from cachebill.core.content import Item, Part
+from cachebill.core.fingerprint import Fingerprinter
 from cachebill.core.miss import Cause
 from cachebill.core.usage import Usage
+from cachebill.sources.agents.items import item_of
 from cachebill.sources.counts import Counts, load_provider
 from cachebill.sources.format import Format
 from cachebill.sources.io.log import Log
@@ -21,6 +25,7 @@ from cachebill.wire.answer import Count, tier_named
 _LINE_TYPES = ("session_meta", "turn_context", "event_msg", "response_item", "token_usage_record")
 # A replay is written in one go. No model answers within this many seconds of it.
 _BURST = 1.0
+_PARTS = {"user": Part.USER, "assistant": Part.ASSISTANT, "developer": Part.INSTRUCTIONS}
 _REMEMBERED = 32  # response ids; a repeat follows its original closely
 
 
@@ -73,6 +78,31 @@ class _Payload(Struct, gc=False):
     thread_id: str | None = None
     response_id: str | None = None
     usage: object = None
+    name: object = None
+    namespace: object = None
+    call_id: object = None
+    content: Raw = Raw()
+    arguments: Raw = Raw()
+    input: Raw = Raw()
+    output: Raw = Raw()
+    tools: Raw = Raw()
+    message: Raw = Raw()
+    replacement_history: Raw = Raw()
+
+    def item(self, fingerprinter: Fingerprinter) -> Item | None:
+        """Of a `response_item`."""
+        kind = self.type or ""
+        if kind.endswith("_output"):
+            return item_of(fingerprinter, Part.TOOL_RESULT, self.output or self.tools, None, self.call_id)
+        if kind.endswith("_call"):
+            name = self.name or kind.removesuffix("_call")
+            if str(self.namespace).startswith("mcp__"):
+                name = f"{str(self.namespace).rstrip('_')}__{str(name).lstrip('_')}"
+            return item_of(fingerprinter, Part.TOOL_CALL, self.arguments or self.input, name, self.call_id)
+        if kind == "reasoning":
+            return Item(Part.REASONING, 0)
+        part = _PARTS.get(str(self.role))
+        return item_of(fingerprinter, part, self.content) if part else None
 
 
 class _Line(Struct, gc=False):
@@ -102,15 +132,14 @@ class Rollout(Struct, gc=False):
     hint: Cause | None = None
     asked: datetime | float | None = None  # the latest input to the model
     answering: datetime | float | None = None  # the input that the current call answers
+    added: list[Item] = []  # since the previous call's prompt
+    asked_items: int | None = None  # how many of them came before the current call's answer
 
-    def read(self, line: _Line) -> Call | None:
+    def read(self, log: Log, line: _Line) -> Call | None:
         if (payload := line.payload) is None:
             return None
         if line.type == "response_item":
-            if payload.role == "user" or (payload.type or "").endswith("_output"):
-                self.asked = line.timestamp
-            elif payload.role != "developer":
-                self.answering = self.answering or self.asked
+            self._take(log, line, payload)
         elif payload.type == "token_count" and payload.info:
             return self._call(line, self._step(payload.info), "")
         elif line.type == "token_usage_record":
@@ -125,10 +154,22 @@ class Rollout(Struct, gc=False):
             # A turn keeps the model that it began with, and the next one names its own.
             self.model = self.model or settings.model or ""
         elif line.type == "compacted":
-            self.hint = Cause.COMPACTED
+            self.hint, self.asked_items = Cause.COMPACTED, None
+            if log.fingerprinter:
+                self.added = [Item(Part.SUMMARY, len(payload.replacement_history or payload.message))]
         elif line.type == "session_meta":
             self._open(payload, read_time(line.timestamp) or 0)
         return None
+
+    def _take(self, log: Log, line: _Line, payload: _Payload) -> None:
+        if payload.role == "user" or (payload.type or "").endswith("_output"):
+            self.asked = line.timestamp
+        elif payload.role != "developer":
+            self.answering = self.answering or self.asked
+            if self.asked_items is None and payload.type != "ghost_snapshot":
+                self.asked_items = len(self.added)
+        if log.fingerprinter and (item := payload.item(log.fingerprinter)):
+            self.added.append(item)
 
     def _open(self, header: _Payload, written: float) -> None:
         if header.id == self.header_id:
@@ -172,7 +213,9 @@ class Rollout(Struct, gc=False):
         if counts is None or not (counts.input_tokens or counts.output_tokens):
             return None
         written, asked, hint = read_time(line.timestamp), read_time(self.answering), self.hint
-        self.answering = self.hint = None
+        added = tuple(self.added[: self.asked_items])
+        self.added = self.added[len(added) :]
+        self.answering = self.hint = self.asked_items = None
         if self._is_replayed(line, written):
             return None
         # The id is made from the counts, so a call's event and its `token_usage_record` share it.
@@ -185,13 +228,15 @@ class Rollout(Struct, gc=False):
         usage.tier = "priority" if tier == "fast" else tier  # Codex's own word for it
         provider = load_provider(self.provider, model)
         call = Call(call_id, start_of_call(asked, written), provider, model, usage, hint=hint)
+        call.added = added or None
         call.session = call.thread = self.session
         call.response_id, call.effort, call.project = response_id, self.effort, self.project
         return call
 
 
 def _read(log: Log) -> Iterator[Call]:
-    return log.records(_Line, log.state(Rollout(Path(log.name).name.partition(".")[0])).read, keeps_raw=False)
+    rollout = log.state(Rollout(Path(log.name).name.partition(".")[0]))
+    return log.records(_Line, partial(rollout.read, log), keeps_raw=False)
 
 
 def _recognises(sample: Sample) -> bool:

@@ -11,6 +11,9 @@ from msgspec import Raw, Struct, field, json
 from msgspec.structs import replace
 
 from cachebill.core.call import Call
+from cachebill.core.content import Item, Part
+from cachebill.core.fingerprint import Fingerprinter
+from cachebill.sources.agents.items import item_of
 from cachebill.sources.format import Format
 from cachebill.sources.io.log import Log
 from cachebill.sources.io.sample import Sample
@@ -27,6 +30,12 @@ _USAGE_NAMES = {
 _HASH_LENGTH = 64
 
 
+class _ToolCall(Struct, gc=False):
+    name: object = None
+    args: Raw = Raw()
+    result: Raw = Raw()
+
+
 class _Record(Struct, rename="camel"):
     """A header, a message or an update."""
 
@@ -40,6 +49,19 @@ class _Record(Struct, rename="camel"):
     timestamp: str | float | None = None
     model: str | None = None
     tokens: dict[str, Any] | None = None
+    content: Raw = Raw()
+    thoughts: object = None
+    tool_calls: list[_ToolCall] | None = None
+
+    def items(self, fingerprinter: Fingerprinter) -> list[Item]:
+        items = [Item(Part.REASONING, 0)] if self.thoughts else []
+        items.append(
+            item_of(fingerprinter, Part.USER if self.type == "user" else Part.ASSISTANT, self.content)
+        )
+        items += [item_of(fingerprinter, Part.TOOL_CALL, one.args, one.name) for one in self.tool_calls or ()]
+        return items + [
+            item_of(fingerprinter, Part.TOOL_RESULT, one.result, one.name) for one in self.tool_calls or ()
+        ]
 
 
 _MESSAGE = json.Decoder(_Record)
@@ -53,6 +75,7 @@ class Chat(Struct, gc=False):
     project: str = ""
     asked: float | None = None
     latest: Call | None = None
+    added: dict[str, list[Item]] = {}  # by message, since the latest call's prompt
 
     def read(self, log: Log, record: _Record) -> list[Call]:
         if record.session_id:
@@ -63,6 +86,12 @@ class Chat(Struct, gc=False):
         return [*calls, *log.each(listed, lambda text: self._take(log, _MESSAGE.decode(text)))]
 
     def _take(self, log: Log, message: _Record) -> Call | None:
+        call = self._call(log, message)
+        if log.fingerprinter and message.type in ("user", "gemini"):
+            self.added[message.id or str(message.timestamp)] = message.items(log.fingerprinter)
+        return call
+
+    def _call(self, log: Log, message: _Record) -> Call | None:
         if message.type == "user":
             self.asked = read_time(message.timestamp)
         if message.type != "gemini" or not message.tokens:
@@ -77,6 +106,8 @@ class Chat(Struct, gc=False):
         started, self.asked = start_of_call(self.asked, read_time(message.timestamp)), None
         call = self.latest = Call(call_id, started, "gemini", message.model or "", usage, line=log.line)
         call.session, call.project = self.session, self.project or _project(log.name, "")
+        self.added.pop(call_id, None)
+        call.added, self.added = tuple(chain(*self.added.values())) or None, {}
         # A subagent's chat can share its parent's session id.
         call.thread = f"{self.session}@{self.start_time}"
         return replace(call)  # the caller adds the file's path, which a checkpoint must not hold

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from cachebill.core.errors import InputError
+from cachebill.core.fingerprint import Fingerprinter
 from cachebill.sources.io import limits
 from cachebill.sources.io.files import Stream, runs_of_lines
 from cachebill.sources.io.problems import Problems
@@ -60,6 +61,7 @@ class Log:
         self._is_half_written = False  # the record being read
         self.followed_as = ""  # set this to the format's name to get a checkpoint
         self.checkpoint: Checkpoint | None = None
+        self.fingerprinter: Fingerprinter | None = None  # set if calls should say what they `added`
         is_document = not start and (_ARRAY.match(self.head) or _SPREAD_OBJECT.match(self.head))
         self._records = self._document_records() if is_document else self.lines()
 
