@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import chain, pairwise
+from math import inf
 
 from cachebill.cache.model.request import context_tokens
 from cachebill.catalog.cache_rules import rules_for
@@ -37,11 +38,20 @@ def history_of(ledger: Ledger, new_calls: list[Call]) -> dict[str, Call]:
     return {record_key(call): call for call in found}
 
 
-def earlier_calls(ledger: Ledger, calls: list[Call]) -> Iterator[Call]:
-    """The stored calls whose cache entries these calls can read."""
+def earlier_calls(ledger: Ledger, calls: list[Call], reach: float = inf) -> Iterator[Call]:
+    """The stored calls whose cache entries these calls can read.
+
+    Those from more than `reach` seconds before are found only for the misses that name one.
+    """
     if calls:
         first = min(map(moment_of, calls))
-        yield from ledger.calls_at(ledger.postings(anchors_to_find(calls), first, NEAREST, later=False))
+        late = [
+            call for call in calls if call.miss and moment_of(call) - (call.miss.pause or 0) < first - reach
+        ]
+        found = ledger.postings(anchors_to_find(calls), first, NEAREST, later=False, reach=reach)
+        yield from ledger.calls_at(
+            found + ledger.postings(anchors_to_find(late), first, NEAREST, later=False)
+        )
         last = max(map(moment_of, calls))
         yield from (call for call in _same_threads(ledger, calls) if moment_of(call) < last)
 

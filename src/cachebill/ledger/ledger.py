@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
+from math import inf
 from typing import NamedTuple, Self
 
 from msgspec.structs import replace
@@ -112,9 +113,16 @@ class Ledger:
                 self._store.write_postings(postings((old.key, call) for old, call in found if not old.engine))
                 self._store.write([old for old, _ in found], revised)
 
-    def postings(self, anchors: Collection[int], moment: float, count: int, later: bool) -> list[Posting]:
-        """For each anchor, the nearest diagnosed calls: from the moment on if `later`, else before it."""
-        return self._store.postings(anchors, moment, count, later)
+    def postings(
+        self, anchors: Collection[int], moment: float, count: int, later: bool, reach: float = inf
+    ) -> list[Posting]:
+        """For each anchor, the nearest diagnosed calls: from the moment on if `later`, else before it.
+
+        They are at most `reach` seconds away.
+        """
+        first, end = moments_of(Selection())
+        span = (moment, min(moment + reach, end)) if later else (max(moment - reach, first), moment)
+        return self._store.postings(anchors, span, count, later)
 
     def calls_at(self, found: Sequence[Posting]) -> Iterator[Call]:
         """The calls that these postings point to, in the same order."""

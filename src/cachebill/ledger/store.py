@@ -12,9 +12,11 @@ from cachebill.ledger.prompts import Fetch
 from cachebill.ledger.rollups import Cube, TimeSpan
 
 PAGE = 4000  # calls per transaction, so that no writer waits long
+FIRST_PAGE = 500  # of a read, which may stop early
 
 # The values allowed for each field or tag; an empty one stands for none.
 Filters: TypeAlias = dict[str, list[str]]
+Span: TypeAlias = tuple[float, float]  # of moments, without its end
 Periods: TypeAlias = dict[Group, list[TimeSpan]]
 Sums: TypeAlias = Iterable[tuple[Group, Sequence[str], Measures]]  # period, values of the keys, sums
 # Stores rows again in today's format. It gets their format, facts and diagnosis, and format 1's parts.
@@ -47,8 +49,8 @@ class Store(Protocol):
 
     def write_postings(self, postings: Sequence[Posting]) -> None: ...
 
-    def postings(self, anchors: Collection[int], moment: float, count: int, later: bool) -> list[Posting]:
-        """For each anchor the nearest ones: from the moment on if `later`, else before it."""
+    def postings(self, anchors: Collection[int], span: Span, count: int, earliest: bool) -> list[Posting]:
+        """For each anchor, the earliest or else the latest ones of the span."""
 
     def grains(self, cube: Cube) -> Collection[int]: ...
 

@@ -1,11 +1,10 @@
 """Choose the calls to replay where a ledger has too many, and say how many others each stands for."""
 
-from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from fractions import Fraction
-from itertools import accumulate, chain, islice
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -20,7 +19,7 @@ from cachebill.ingest.history import earlier_calls, within_budget
 from cachebill.ingest.repricing import PricedLedger
 from cachebill.ledger.anchors import family_of
 from cachebill.ledger.entry import moment_of, moments_of
-from cachebill.ledger.rollups import HOUR, QUARTER
+from cachebill.ledger.rollups import DAY, HOUR, QUARTER
 
 # A selection within these limits is replayed whole. A call with a prompt counts as ten without.
 _MOST_CALLS = 100_000
@@ -31,6 +30,7 @@ _WINDOWS = 10
 _WINDOW_CALLS = 500
 _WINDOW_BLOCKS = 50_000
 _FAMILY_CALLS = 30  # calls with one first block are replayed together, up to this many
+_WARM_UP_SECONDS = HOUR  # what a call read of older entries, the replay takes from its counts
 _LEAST_MISSES = 20  # of each finding. A rare finding gets more from outside the windows
 
 
@@ -75,19 +75,23 @@ def sample(
         largest = sorted(cells[key], key=lambda cell: -totals[cell].lost)
         for cell in largest[:_LEAST_MISSES]:
             if len(strata[key]) < min(_LEAST_MISSES, sum(totals[one].calls for one in largest)):
-                windows.append(_window(ledger, _narrowed_to(cell, selection), _LEAST_MISSES))
+                windows.append(_first_calls(ledger, _narrowed_to(cell, selection)))
                 add(windows[-1])
 
     misses = [call for key, calls in strata.items() if key.miss_group for call in calls.values()]
     relatives = list(_small_families(ledger, selection, misses))
-    add(call for call in chain(*relatives) if call.miss)
+    # A fix cannot be seen to mend a miss whose earlier call is not replayed too.
+    replayed = {"", *(call.id for call in chain(*windows, *relatives))}
+    add(call for call in chain(*relatives) if call.miss and call.miss.earlier_id in replayed)
     wholes = {key: combined(totals[cell] for cell in own) for key, own in cells.items()}
     weights: dict[str, Weight] = {}
     for key in (key for key in cells if key.miss_group):
         weights |= _weights(list(strata[key].values()), wholes[key].calls, wholes[key].lost, key)
     # The hits of a small family were sampled because of its miss, so they get that miss's weight.
     for family in relatives:
-        weight = weights.get(record_key(next(call for call in family if call.miss)), Weight(0, 0))
+        weight = next(
+            filter(None, (weights.get(record_key(call)) for call in family if call.miss)), Weight(0, 0)
+        )
         for call in (call for call in family if not call.miss and cell_of(call) in keys):
             key, weights[record_key(call)] = keys[cell_of(call)], weight
             wholes[key].cost -= round((call.cost or 0) * weight.money)
@@ -95,7 +99,7 @@ def sample(
     for key in (key for key in cells if not key.miss_group):
         weights |= _weights(list(strata[key].values()), wholes[key].calls, max(wholes[key].cost, 0), key)
 
-    warm_up = (call for window in windows for call in earlier_calls(ledger.ledger, window))
+    warm_up = (call for window in windows for call in earlier_calls(ledger.ledger, window, _WARM_UP_SECONDS))
     calls = {record_key(call): replace(call, diagnosis=None) for call in ledger.as_shown(warm_up, selection)}
     calls |= {record_key(call): call for call in chain(*windows, *relatives)}
     return sorted(calls.values(), key=moment_of), weights, keys
@@ -123,26 +127,56 @@ def _window(ledger: PricedLedger, start: Selection, calls: int) -> list[Call]:
     return within_budget(islice(ledger.calls(start), calls), _WINDOW_BLOCKS)
 
 
+def _first_calls(ledger: PricedLedger, selection: Selection) -> list[Call]:
+    """The sums tell which hours hold these rare calls, so that no others are searched."""
+    parts = (hour for day, _ in _parts(ledger, selection, DAY) for hour, _ in _parts(ledger, day, HOUR))
+    calls = (call for part in parts for call in ledger.calls(part))
+    return within_budget(islice(calls, _LEAST_MISSES), _WINDOW_BLOCKS)
+
+
+def _parts(ledger: PricedLedger, selection: Selection, seconds: int) -> list[tuple[Selection, int]]:
+    """The selection's days or hours in order, with their numbers of calls. Those without a time are first."""
+    period, parts = "day" if seconds == DAY else "hour", []
+    totals = ledger.totals(selection, [period])
+    for name, calls in sorted((name or "", total.calls) for (name,), total in totals.items()):
+        if name:
+            local = datetime.strptime(name, PERIODS[period]).replace(tzinfo=selection.zone)
+            start, end = local.timestamp(), (local + timedelta(seconds=seconds)).timestamp()
+            since, until = max(start, selection.since or start), min(end, selection.until or end)
+            parts.append((replace(selection, since=since, until=until), calls))
+        else:
+            parts.append((selection.narrowed(period, [""]), calls))
+    return parts
+
+
+def _part_at(parts: list[tuple[Selection, int]], rank: int) -> tuple[Selection, int, int]:
+    """The part that holds the call of this rank, its number of calls, and the call's rank among those."""
+    for part, calls in parts[:-1]:
+        if rank < calls:
+            return part, calls, rank
+        rank -= calls
+    return *parts[-1], rank
+
+
 def _windows(ledger: PricedLedger, selection: Selection) -> Iterator[list[Call]]:
-    hours = sorted((hour or "", total.calls) for (hour,), total in ledger.totals(selection, ["hour"]).items())
-    ends = list(accumulate(calls for _, calls in hours))
+    days = _parts(ledger, selection, DAY)
+    count = sum(calls for _, calls in days)
     for number in range(_WINDOWS):
-        rank = max(ends[-1] * (2 * number + 1) // (2 * _WINDOWS) - _WINDOW_CALLS // 2, 0)
-        hour, calls = hours[place := bisect_right(ends, rank)]
-        if not hour:  # calls without a time come first
+        day, _, rank = _part_at(days, max(count * (2 * number + 1) // (2 * _WINDOWS) - _WINDOW_CALLS // 2, 0))
+        hour, calls, rank = _part_at(_parts(ledger, day, HOUR), rank)
+        if hour.since is None:
             yield _window(ledger, selection, _WINDOW_CALLS)
             continue
-        start = datetime.strptime(hour, PERIODS["hour"]).replace(tzinfo=selection.zone).timestamp()
-        rank, span = rank - (ends[place] - calls), HOUR
+        start, span = hour.since, HOUR
         while span > QUARTER:  # the hour's calls may not fill it
             span //= 2
-            half = replace(selection, since=max(start, selection.since or start), until=start + span)
+            half = replace(selection, since=start, until=start + span)
             first = min(combined(ledger.totals(half, ()).values()).calls, calls)
             if rank < first:
                 calls = first
             else:
                 start, rank, calls = start + span, rank - first, calls - first
-        starts = (max(since, selection.since or since) for since in (start + span * rank / calls, start))
+        starts = (start + span * rank / calls, start)
         windows = (_window(ledger, replace(selection, since=since), _WINDOW_CALLS) for since in starts)
         yield next(filter(None, windows), [])
 

@@ -25,7 +25,7 @@ from cachebill.ledger.clickhouse.schema import (
 from cachebill.ledger.entry import FORMAT, NEVER_WAITS, TEXT_COLUMNS, Entry, decode_entry, is_untimed
 from cachebill.ledger.measures import MEASURES, measures_of
 from cachebill.ledger.rollups import DAY, HOUR, QUARTER, Cube, TimeSpan
-from cachebill.ledger.store import Filters, Periods, Sums, Upgrade
+from cachebill.ledger.store import FIRST_PAGE, Filters, Periods, Span, Sums, Upgrade
 
 _ROWS_PER_READ = 20_000
 _MIGRATION_ATTEMPTS = 10
@@ -105,14 +105,16 @@ class ClickHouseStore:
         self._client.insert(table_with_columns("calls"), map(_row, added))
 
     def pages(self, since: float, until: float, filters: Filters) -> Iterator[list[Entry]]:
+        size = FIRST_PAGE
         for run in runs_of(hours_with_calls(self._client, since, until), _ROWS_PER_READ // 2):
             chosen = f"""hour >= {run[0].number} AND hour <= {run[-1].number} AND micros < {_micros(until)}
                 {_filter(None, filters)}"""
             micros, serial, is_full = _micros(since), 0, True
             while is_full:
                 later = f"(micros > {micros} OR (micros = {micros} AND serial > {serial}))"
-                page = self._entries(f"{chosen} AND {later} ORDER BY micros, serial LIMIT {_ROWS_PER_READ}")
-                if is_full := len(page) == _ROWS_PER_READ:
+                page = self._entries(f"{chosen} AND {later} ORDER BY micros, serial LIMIT {size}")
+                is_full, size = len(page) == size, _ROWS_PER_READ
+                if is_full:
                     micros, serial = _micros(page[-1].moment), page[-1].serial
                 yield page
 
@@ -131,9 +133,9 @@ class ClickHouseStore:
         rows = [(month_of(moment), anchor, _micros(moment), key) for anchor, moment, key in postings]
         self._client.insert("anchors", rows)
 
-    def postings(self, anchors: Collection[int], moment: float, count: int, later: bool) -> list[Posting]:
-        side = f"micros {'>=' if later else '<'} {_micros(moment)}"
-        nearest = f"ORDER BY micros {'ASC' if later else 'DESC'} LIMIT {count} BY anchor"
+    def postings(self, anchors: Collection[int], span: Span, count: int, earliest: bool) -> list[Posting]:
+        side = f"micros >= {_micros(span[0])} AND micros < {_micros(span[1])}"
+        nearest = f"ORDER BY micros {'ASC' if earliest else 'DESC'} LIMIT {count} BY anchor"
         rows = self._lookup("anchor, micros, record", "anchors", "anchor", anchors, f"AND {side} {nearest}")
         return [Posting(anchor, micros / 1_000_000, key) for anchor, micros, key in rows]
 

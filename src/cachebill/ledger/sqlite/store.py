@@ -20,7 +20,7 @@ from cachebill.ledger.entry import COLUMNS, FORMAT, NEVER_WAITS, Entry, decode_e
 from cachebill.ledger.measures import MEASURES, Measures, add_up, measures_of, negated
 from cachebill.ledger.rollups import DAY, GRAINS, MAIN, TAG_PREFIX, Cube, TimeSpan, cubes_with
 from cachebill.ledger.sqlite.file import MIGRATING, SqliteFile
-from cachebill.ledger.store import PAGE, Filters, Periods, Sums, Upgrade
+from cachebill.ledger.store import FIRST_PAGE, PAGE, Filters, Periods, Span, Sums, Upgrade
 
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 _SUMS = ", ".join(f"sum({name})" for name in MEASURES)
@@ -94,10 +94,10 @@ class SqliteStore:
 
     def pages(self, since: float, until: float, filters: Filters) -> Iterator[list[Entry]]:
         chosen, values = _filter(None, filters)
-        condition = f"(moment, serial) > (?, ?) AND moment < ? {chosen} ORDER BY moment, serial LIMIT {PAGE}"
-        after = since, 0
-        while page := self._entries(condition, *after, until, *values):
-            after = page[-1].moment, page[-1].serial
+        condition = f"(moment, serial) > (?, ?) AND moment < ? {chosen} ORDER BY moment, serial LIMIT ?"
+        after, size = (since, 0), FIRST_PAGE
+        while page := self._entries(condition, *after, until, *values, size):
+            after, size = (page[-1].moment, page[-1].serial), min(2 * size, PAGE)
             yield page
 
     def waiting(self, engine: int, count: int) -> list[Entry]:
@@ -108,13 +108,13 @@ class SqliteStore:
         with self._file.transaction(writing=True) as db:
             db.executemany("INSERT OR IGNORE INTO anchors VALUES (?, ?, ?)", sorted(postings))
 
-    def postings(self, anchors: Collection[int], moment: float, count: int, later: bool) -> list[Posting]:
-        side = ">= ? ORDER BY moment" if later else "< ? ORDER BY moment DESC"
-        nearest = f"SELECT * FROM anchors WHERE anchor = ? AND moment {side} LIMIT ?"
-        present = "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM anchors WHERE anchor = value)"
+    def postings(self, anchors: Collection[int], span: Span, count: int, earliest: bool) -> list[Posting]:
+        rows = "FROM anchors WHERE moment >= ?1 AND moment < ?2 AND anchor ="
+        nearest = f"SELECT * {rows} ?3 ORDER BY moment {'ASC' if earliest else 'DESC'} LIMIT {count}"
+        present = f"SELECT value FROM json_each(?3) WHERE EXISTS (SELECT 1 {rows} value)"
         with self._file.transaction() as db:
-            found = db.execute(present, [_json(sorted(anchors))]).fetchall()
-            return [Posting(*row) for (one,) in found for row in db.execute(nearest, (one, moment, count))]
+            found = db.execute(present, (*span, _json(sorted(anchors)))).fetchall()
+            return [Posting(*row) for (one,) in found for row in db.execute(nearest, (*span, one))]
 
     def grains(self, cube: Cube) -> Collection[int]:
         return cube.grains
