@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from cachebill.core.agents import RateLimit
 from cachebill.core.cache_status import CacheStatus, status_of
 from cachebill.core.content import Item
 from cachebill.core.miss import Cause, Diagnosis, Miss
@@ -78,6 +79,7 @@ class Call(Struct, omit_defaults=True, gc=False):
     diagnosis: Diagnosis | None = None
     # Where autopilot edited the request: input cost as the application wrote it, minus as sent.
     autopilot_saving: Money | None = None
+    limits: tuple[RateLimit, ...] | None = None  # where the log shows that they changed
 
     @property
     def time(self) -> datetime | None:

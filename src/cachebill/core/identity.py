@@ -60,6 +60,7 @@ _BLANKS = (
     "reported",
     "diagnosis",
     "autopilot_saving",
+    "limits",
 )
 _blanks = attrgetter(*_BLANKS)
 

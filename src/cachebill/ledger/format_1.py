@@ -6,6 +6,7 @@ from zlib import crc32
 
 from msgspec import convert, json
 
+from cachebill.core.agents import agent_tags
 from cachebill.core.call import Call
 from cachebill.core.fingerprint import Sketch
 from cachebill.core.identity import LIVE
@@ -29,6 +30,7 @@ _FIELDS = {
     "markers": "depth lifetime",
     "sketch": "sorted_keys masked heads tails step name",
 }
+_AGENTS = {name: name.removesuffix("-exec") for name in ("claude-code", "codex", "codex-exec", "gemini-cli")}
 
 
 def read_rows(rows: Sequence[str], fetch: Fetch) -> list[Entry]:
@@ -39,6 +41,8 @@ def read_rows(rows: Sequence[str], fetch: Fetch) -> list[Entry]:
     for values, outline, records, serial, revision in decoded:
         fields = _named("call", values)
         call = convert(fields | {"diagnosis": _diagnosis(fields, bool(outline))}, Call)
+        if agent := _AGENTS.get(call.source):
+            call.labels = agent_tags(agent) | call.tags
         if outline and (tip := tips.get(outline[0])):
             call.prompt = Prompt(tip, convert(_named("plan", outline[1]), MarkerPlan), *outline[2:])
         entries.append(Entry(call, records, serial, revision))

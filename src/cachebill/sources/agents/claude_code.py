@@ -14,12 +14,14 @@ from typing import Any
 from msgspec import Raw, Struct, field
 from stringzilla import contains, find  # type: ignore[import-not-found]
 
+from cachebill.core.agents import agent_tags
 from cachebill.core.call import Call
 from cachebill.core.content import Part
 from cachebill.core.identity import SIDE_THREAD, TRANSCRIPT
 from cachebill.core.miss import Cause
 from cachebill.sources.agents.claude_items import attachment_items
 from cachebill.sources.agents.claude_messages import COMPACTIONS, NOTICE, Message, Thread
+from cachebill.sources.agents.rate_limits import with_claude_limit
 from cachebill.sources.format import Format
 from cachebill.sources.io.log import Log
 from cachebill.sources.io.sample import Sample
@@ -49,6 +51,7 @@ class _Line(_Inner, rename="camel", gc=False):
     session_id: str | None = None
     is_sidechain: bool | None = None
     agent_id: str | None = None
+    git_branch: str | None = None
     effort: str | int | None = None
     data: _Progress | str | list[Any] | None = None
     attachment: Raw = Raw()
@@ -64,6 +67,10 @@ class _Ids(Struct, rename="camel", gc=False):
     uuid: str | None = None
     parent_uuid: str | None = None
     request_id: str | None = None
+
+
+class _Refusal(Struct, rename="camel", gc=False):
+    quota_limits: Raw = Raw()
 
 
 class _CostState(Struct, rename="camel", gc=False):
@@ -124,6 +131,8 @@ class Transcript(Struct, gc=False):
                 self._begin_call(log, thread, line, message, read_time(entry.timestamp or line.timestamp))
             thread.take(message, counts)
             thread.note(log, Part.ASSISTANT, message)
+        elif thread.call:
+            thread.call.limits = with_claude_limit(thread.call.limits, log.again(_Refusal).quota_limits)
         return finished
 
     def _subagent(self, log: Log, line: _Line, agent: str | None) -> str:
@@ -144,6 +153,7 @@ class Transcript(Struct, gc=False):
             self.is_fork = is_older or thread.hint is Cause.COMPACTED or bool(log.again(_Folder).forked_from)
         call = thread.begin(message.id or _stand_in_id(log), message, written)
         call.session, call.project, call.line = line.session_id or "", self.project, log.line
+        call.labels = agent_tags(TRANSCRIPT, line.git_branch)
         if line.effort is not None:
             call.effort = str(line.effort)
 

@@ -6,14 +6,16 @@ An answer shows only the counts known when it began. The run's `result` line has
 from collections.abc import Iterator
 from datetime import datetime
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
+from cachebill.core.agents import RateLimit, agent_tags
 from cachebill.core.call import Call
 from cachebill.core.content import Part
-from cachebill.core.identity import SIDE_THREAD, STREAM, record_key
+from cachebill.core.identity import SIDE_THREAD, STREAM, TRANSCRIPT, record_key
 from cachebill.core.miss import Cause
 from cachebill.core.usage import NO_TOKENS, Tokens, Usage
 from cachebill.sources.agents.claude_messages import COMPACTIONS, NOTICE, Message, Thread
+from cachebill.sources.agents.rate_limits import with_claude_limit
 from cachebill.sources.format import Format
 from cachebill.sources.io.log import Log
 from cachebill.sources.io.sample import Sample
@@ -48,6 +50,7 @@ class _Event(_Start, gc=False):
     timestamp: datetime | float | None = None
     parent_tool_use_id: str | None = None
     message: Message | str | None = None
+    rate_limit_info: Raw = Raw()
     # Of a result:
     usage: AnthropicUsage | None = None
     models: dict[str, ModelUsage] | None = field(name="modelUsage", default=None)
@@ -69,9 +72,11 @@ class _Session(Struct, gc=False):
     calls: list[Call] = []  # since the last result
     restart: int = 0  # how many of them came before the last `init`
     compactions: int = 0
+    limits: tuple[RateLimit, ...] | None = None  # for the next call that is collected
 
     def collect(self, thread: Thread) -> Iterator[Call]:
         if call := thread.finish():
+            call.labels, call.limits, self.limits = agent_tags(TRANSCRIPT), self.limits, None
             self.calls.append(call)
             yield call
         thread.call = None
@@ -101,6 +106,8 @@ class Output(Struct, gc=False):
         if event.subtype == "init":
             finished += session.collect_all()
             session.project, session.restart = project_of(start.cwd or ""), len(session.calls)
+        elif event.rate_limit_info:
+            session.limits = with_claude_limit(session.limits, event.rate_limit_info)
         elif event.subtype in COMPACTIONS:
             thread.hint = Cause.COMPACTED
             session.compactions += 1
@@ -134,6 +141,7 @@ def _conclude(log: Log, name: str, session: _Session, result: _Event) -> list[Ca
         call_id = result.uuid or f"{name}:{own.prompt}:{own.output}"
         call = Call(call_id, read_time(result.timestamp), load_maker(model), model, usage, STREAM)
         call.session, call.project, calls = name, session.project, [call]
+        call.labels = agent_tags(TRANSCRIPT)
         finished += calls
     total = RunningTotal(name, models, records=list(map(record_key, calls)), own=own)
     if result.result_index is not None:

@@ -9,12 +9,14 @@ from msgspec import Raw, Struct, convert
 from msgspec.structs import astuple
 from xxhash import xxh3_64_hexdigest
 
+from cachebill.core.agents import agent_tags
 from cachebill.core.call import Call
 from cachebill.core.content import Item, Part
 from cachebill.core.fingerprint import Fingerprinter
 from cachebill.core.miss import Cause
 from cachebill.core.usage import Usage
 from cachebill.sources.agents.items import item_of
+from cachebill.sources.agents.rate_limits import codex_limits
 from cachebill.sources.counts import Counts, load_provider
 from cachebill.sources.format import Format
 from cachebill.sources.io.log import Log
@@ -67,6 +69,8 @@ class _Payload(Struct, gc=False):
     id: object = None
     cwd: object = None
     source: object = None
+    git: object = None
+    rate_limits: Raw = Raw()
     forked_from_id: str | None = None
     subagent_history_start_ordinal: int | None = None
     model_provider: str | None = None
@@ -120,6 +124,8 @@ class Rollout(Struct, gc=False):
     own_ordinal: int | None = None  # of the first line that is not the parent's
     provider: str = "openai"
     project: str = ""
+    branch: str = ""
+    limits: str = ""  # a hash of the latest ones
     model: str = ""
     effort: str = ""
     thread_tier: str | None = None
@@ -183,6 +189,7 @@ class Rollout(Struct, gc=False):
         if is_subagent or self.opened is None:
             self.replay_until = written + _BURST if header.forked_from_id else 0
         self.header_id, self.session, self.opened = header.id, str(header.id), written
+        self.branch = str(header.git.get("branch") or "") if isinstance(header.git, dict) else ""
         self.own_ordinal = header.subagent_history_start_ordinal
         self.provider = header.model_provider or "openai"
         self.project, self.thread_tier = project_of(str(header.cwd or "")), None
@@ -230,6 +237,13 @@ class Rollout(Struct, gc=False):
         call = Call(call_id, start_of_call(asked, written), provider, model, usage, hint=hint)
         call.added = added or None
         call.session = call.thread = self.session
+        call.labels = agent_tags("codex", self.branch)
+        if (
+            line.payload
+            and (text := line.payload.rate_limits)
+            and (mark := xxh3_64_hexdigest(text)) != self.limits
+        ):
+            call.limits, self.limits = codex_limits(text, written), mark
         call.response_id, call.effort, call.project = response_id, self.effort, self.project
         return call
 

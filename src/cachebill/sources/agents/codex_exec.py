@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from cachebill.core.agents import agent_tags
 from cachebill.core.call import Call
 from cachebill.sources.agents.codex import CodexUsage
 from cachebill.sources.format import Format
@@ -25,7 +26,8 @@ def _read(log: Log) -> Iterator[Call]:
         if event.type != "turn.completed" or not event.usage:
             return None
         # The sum continues when a thread is resumed. All turns get one id, so only the largest sum counts.
-        return Call(thread, None, "openai", "", event.usage.to_usage(), session=thread)
+        usage = event.usage.to_usage()
+        return Call(thread, None, "openai", "", usage, session=thread, labels=agent_tags("codex"))
 
     return log.records(_Event, read_event)
 

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Raw, Struct, field, json
 from msgspec.structs import replace
 
+from cachebill.core.agents import agent_tags
 from cachebill.core.call import Call
 from cachebill.core.content import Item, Part
 from cachebill.core.fingerprint import Fingerprinter
@@ -108,6 +109,7 @@ class Chat(Struct, gc=False):
         call.session, call.project = self.session, self.project or _project(log.name, "")
         self.added.pop(call_id, None)
         call.added, self.added = tuple(chain(*self.added.values())) or None, {}
+        call.labels = agent_tags("gemini-cli")
         # A subagent's chat can share its parent's session id.
         call.thread = f"{self.session}@{self.start_time}"
         return replace(call)  # the caller adds the file's path, which a checkpoint must not hold

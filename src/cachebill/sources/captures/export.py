@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
+from cachebill.core.agents import RateLimit
 from cachebill.core.call import Call
 from cachebill.core.errors import InputError
 from cachebill.core.miss import ENGINE, Cause, Diagnosis, Evidence, Miss
@@ -20,7 +21,7 @@ _Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 _Units = dict[str, _Count]
 _Extras = dict[str, Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]] | None
 _COPIED = """source record response_id session thread project effort upstream requested_model hint status
-    first_byte_ms"""
+    first_byte_ms limits"""
 
 
 class _Pass(Struct):
@@ -72,6 +73,7 @@ class _Line(Struct):
     effort: str | None = None
     upstream: str | None = None
     requested_model: str | None = None
+    limits: tuple[RateLimit, ...] | None = None
     # An export has no prompts to diagnose again, so it carries the diagnosis.
     evidence: Evidence | None = None
     expected_read: _Count | None = None
@@ -83,7 +85,7 @@ class _Line(Struct):
 
 def facts_to_restore(call: Call) -> dict[str, Any]:
     """What a line needs besides the keys of `calls --json`."""
-    names = ("record", "response_id", "thread", "requested_model", "hint", "committed")
+    names = ("record", "response_id", "thread", "requested_model", "hint", "committed", "limits")
     facts = {"cachebill_export": _VERSION} | {name: getattr(call, name) for name in names}
     if usage := call.usage:
         facts |= {name: getattr(usage, name) for name in ("tier", "region", "extras", "estimate")}

@@ -1,0 +1,22 @@
+"""What coding agents' logs add to a call: the tags `agent` and `branch`, and a subscription's limits."""
+
+from functools import lru_cache
+
+from msgspec import Struct
+
+AGENT, BRANCH = "agent", "branch"
+
+
+class RateLimit(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One window of a subscription, as the provider reported it."""
+
+    minutes: int  # its length; 0 if unknown
+    used_percent: float | None = None
+    resets: float | None = None  # Unix seconds
+    name: str = ""  # where it covers only some models
+
+
+@lru_cache(maxsize=1024)
+def agent_tags(agent: str, branch: str | None = None) -> dict[str, str]:
+    """Calls share the result, so it must not be changed."""
+    return {AGENT: agent, BRANCH: branch} if branch else {AGENT: agent}
