@@ -93,7 +93,7 @@ def test_a_clock_is_found_in_spans():
         ),
         ("claude-code-2.1.59-plan", {"below_minimum": "Nothing to fix"}, 0),
         ("codex-compaction", {"compacted": "Nothing to fix"}, 0),
-        ("codex-subagent", {"setting_changed": "No setting changes that"}, 0),
+        ("codex-subagent", {"setting_changed": "no setting changes it"}, 0),
         ("codex-agent", {}, 0),
         ("opencode-build", {}, 0),
     ],

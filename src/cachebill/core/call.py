@@ -9,7 +9,7 @@ from msgspec import Struct
 from cachebill.core.agents import RateLimit
 from cachebill.core.cache_status import CacheStatus, status_of
 from cachebill.core.content import Item
-from cachebill.core.miss import Cause, Diagnosis, Miss
+from cachebill.core.miss import Cause, Diagnosis, Miss, Trigger
 from cachebill.core.money import Money, to_usd_or_none
 from cachebill.core.prompt import Prompt
 from cachebill.core.usage import NO_TOKENS, Estimate, Rates, Tokens, Usage
@@ -80,6 +80,7 @@ class Call(Struct, omit_defaults=True, gc=False):
     # Where autopilot edited the request: input cost as the application wrote it, minus as sent.
     autopilot_saving: Money | None = None
     limits: tuple[RateLimit, ...] | None = None  # where the log shows that they changed
+    trigger: Trigger | None = None
 
     @property
     def time(self) -> datetime | None:

@@ -48,6 +48,7 @@ _BLANKS = (
     "project",
     "effort",
     "hint",
+    "trigger",
     "upstream",
     "requested_model",
     "account",

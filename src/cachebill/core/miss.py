@@ -3,14 +3,14 @@
 from decimal import Decimal
 from enum import IntEnum, StrEnum
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from cachebill.core.money import Money, to_usd_or_none
 
 # Raise this when the diagnoser would judge stored calls differently. Ledgers then diagnose them again.
-ENGINE = 1
+ENGINE = 2
 # Positions in these sections shift as a conversation grows, so findings are not grouped by them.
 _MOVING_SECTIONS = ("messages[", "input[", "contents[")
 
@@ -61,6 +61,24 @@ class Variant(StrEnum):
     ADDED = "added"  # tools join a running conversation
     DEFERRED = "deferred"  # the list of deferred tools changes
     OBSERVED = "observed"  # the provider missed on a difference that no documented rule covers
+
+
+class Trigger(StrEnum):
+    """What an agent's log shows between a call and the one before. Of several, the first is kept."""
+
+    UPDATE = "update"  # the agent's version changed
+    TOOL_SEARCH = "tool_search"
+    MCP = "mcp"  # a server's tools came or went
+    RESUME = "resume"
+    IMAGE = "image"  # the first of its conversation
+    SKILL = "skill"
+    NOTIFICATION = "notification"  # a background task reported back
+    NEW_TURN = "new_turn"  # the user wrote
+    APPENDED = "appended"  # the log holds all that was sent, and that only grew
+
+
+# The causes that a trigger can bring about.
+CHANGES = (Cause.SETTING_CHANGED, Cause.TOOLS_CHANGED, Cause.SYSTEM_CHANGED, Cause.HISTORY_EDITED)
 
 
 class Miss(Struct, omit_defaults=True, gc=False):
@@ -140,6 +158,9 @@ class Finding(Struct):
     calls: int = 1  # more than `call_ids` lists, where only a sample was replayed
     miss_groups: list[str] = []  # those of its calls
     tags: dict[str, str] = {}  # the values that most of its calls share
+    client: str = ""  # the coding agent that made the calls
+    trigger: Trigger | None = None  # what its log shows right before most of them
+    settings: dict[str, Any] | None = None  # the fix, as that agent's own settings
 
     @property
     def lost_usd(self) -> Decimal | None:

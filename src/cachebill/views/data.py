@@ -87,6 +87,9 @@ def finding_record(finding: Finding) -> Record:
         "excerpt": finding.excerpt,
         "call_ids": finding.call_ids,
         "tags": finding.tags,
+        "client": finding.client or None,
+        "trigger": finding.trigger,
+        "settings": finding.settings,
     }
 
 

@@ -12,9 +12,10 @@ _INDENT = "   "
 
 
 def finding_lines(finding: Finding, number: int, currency: str = "USD") -> list[str]:
+    after = f" ({finding.trigger.replace('_', ' ')})" if finding.trigger else ""
     lost = loss(finding.lost, currency)
     title = bold(
-        printable(f"{number}. {finding.cause}{place(finding.at, finding.offset, finding.value_kind)}")
+        printable(f"{number}. {finding.cause}{after}{place(finding.at, finding.offset, finding.value_kind)}")
     )
     return [
         f"{title}: {figures.plural(finding.calls, 'call')}, {lost}{_saving(finding, currency)}",

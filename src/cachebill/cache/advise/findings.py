@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
 
+from cachebill.cache.advise.agents import trigger_of
 from cachebill.cache.advise.applications import find_applications
 from cachebill.cache.advise.fixes import describe, fixes_for
 from cachebill.cache.advise.hidden import after_fix, followed_by
@@ -156,7 +157,10 @@ def _finding(best: Candidate, savings: Savings, weight: Callable[[Call], Weight]
     finding.miss_groups = sorted({call.miss.group for call in misses.calls if call.miss})
     finding.tags = _common_tags(misses.calls, weight)
     finding.detail, finding.value_kind = fix.detail or describe(misses), miss.value_kind
-    if misses.is_told_by_prompts:
+    if misses.agent:
+        finding.client, finding.trigger, finding.settings = misses.agent, trigger_of(misses), fix.settings
+        finding.at = miss.at if miss.at.endswith("]") else None  # otherwise it is a field of the request
+    elif misses.is_told_by_prompts:
         finding.detail += f" This is the application that sent {misses.worst.id or 'these calls'}."
     if misses.cause in (Cause.TOOL_ORDER, Cause.TOOLS_CHANGED):
         finding.excerpt = _changed_tools(*misses.pairs[-1]) if misses.pairs else None

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from cachebill.cache.advise.agents import agent_fixes
 from cachebill.cache.advise.content import order_fixes, system_fixes, value_fixes
 from cachebill.cache.advise.history import history_fixes, side_request_fixes
 from cachebill.cache.advise.lifetime import describe_expiry, expiry_fixes
@@ -47,6 +48,8 @@ def describe(misses: Misses) -> str:
 
 def fixes_for(misses: Misses) -> list[Fix]:
     """The alternatives, gentlest first. The finding names the first that saves nearly the most."""
+    if misses.agent:
+        return agent_fixes(misses)
     if misses.rules.max_markers or not misses.rules.marked:
         return _fixes(misses)
     move = repaired("Call the Messages API, as this one ignores cache markers.", lambda: repairs.best_rules)

@@ -10,7 +10,6 @@ from cachebill.cache.simulate.policies import is_steerable
 from cachebill.cache.simulate.repairs import best_rules, marked, set_lifetime
 from cachebill.cache.simulate.run import Scenario
 from cachebill.catalog.cache_rules import Family, rules_for
-from cachebill.core.identity import SIDE_THREAD, TRANSCRIPT
 from cachebill.core.miss import Variant
 from cachebill.core.prompt import Level, Lifetime
 
@@ -35,10 +34,6 @@ def describe_expiry(misses: Misses) -> str:
 def expiry_fixes(misses: Misses) -> list[Fix]:
     rules = misses.rules
     can_last_longer = bool(rules.long_seconds) and misses.miss.variant != Variant.LONGEST
-    if misses.agent:
-        if can_last_longer and misses.agent == TRANSCRIPT and (settings := _claude_code_settings(misses)):
-            return [Fix(f"Set {settings} in Claude Code's settings.json.", _LONG, is_wide=True)]
-        return [Fix("No setting makes the entry last longer. Compact before a long break, or start afresh.")]
     if all(call.miss and (call.miss.pause or 0) > max(rules.long_seconds, _IDLE) for call in misses.calls):
         return [Fix("Nothing to change: these pauses are too long for any lifetime.")]
     options = list(_longer_lifetimes(misses)) if can_last_longer else []
@@ -57,13 +52,6 @@ def expiry_fixes(misses: Misses) -> list[Fix]:
     return [
         Fix("We know of no longer lifetime on this host. Send calls that share a prompt closer together.")
     ]
-
-
-def _claude_code_settings(misses: Misses) -> str:
-    """Those that are off, since their calls write for five minutes."""
-    short = [call for call in misses.reached() if call.tokens.cache_write_short]
-    names = {"subagentPromptCacheTtl" if SIDE_THREAD in call.thread else "promptCacheTtl" for call in short}
-    return " and ".join(f'"{name}": "1h"' for name in sorted(names))
 
 
 def _longer_lifetimes(misses: Misses) -> Iterator[tuple[str, Scenario]]:

@@ -22,8 +22,6 @@ def marker_fixes(misses: Misses) -> list[Fix]:
     miss, rules = misses.miss, misses.rules
     if not rules.marked:
         return [Fix(f'Send a "{rules.key_field}" that is the same on calls that share a prompt.')]
-    if not misses.pairs and misses.agent and misses.cause is Cause.BELOW_MINIMUM:
-        return [Fix("Nothing to fix: the coding agent places its own markers, and this one costs nothing.")]
     if not misses.pairs:
         return [Fix(f"Put the marker after at least {rules.minimum:,} tokens that repeat, or remove it.")]
     turns = sum(_extends(mine, theirs) for mine, theirs in misses.pairs)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
+from typing import Any
 
 from cachebill.cache.diagnose.changes import Change, find_change
 from cachebill.cache.model.differences import Difference
@@ -29,6 +30,7 @@ class Fix:
     enough_percent: int = (
         100  # it is preferred to later fixes if it saves this much of what the best one does
     )
+    settings: dict[str, Any] | None = None  # where it is a change to a coding agent's own settings
 
 
 def repaired(text: str, make_repair: Callable[[], Repair]) -> Fix:

@@ -14,10 +14,6 @@ def setting_fixes(misses: Misses) -> list[Fix]:
     name = misses.miss.at or ("effort" if misses.cause is Cause.EFFORT_CHANGED else "each setting")
     text = f"Keep {name} the same on calls that share a prompt."
     if name == "cache_key":
-        if misses.agent:
-            return [
-                Fix("The coding agent picks a key for each session and subagent. No setting changes that.")
-            ]
         text = "Calls that share a prompt need the same prompt_cache_key, not one for each session or call."
     if not misses.miss.at and misses.worst.prompt:  # the provider's word, which the requests do not show
         return [Fix(text, recovers_loss=True)]
@@ -31,11 +27,7 @@ def observed_fixes(misses: Misses) -> list[Fix]:
         text = "Serialise tool definitions with one key order (--stable-tools)."
     elif misses.cause is Cause.TOOLS_CHANGED:
         change = "the list of deferred tools"
-        text = (
-            "Connect MCP servers before the session's first message."
-            if misses.agent
-            else "Declare the same deferred tools on every call, from the first one on."
-        )
+        text = "Declare the same deferred tools on every call, from the first one on."
     else:
         change = "prompt_cache_key" if misses.miss.at == "cache_key" else misses.miss.at
         text = f"Keep {change} the same on calls that share a prompt."
@@ -46,13 +38,12 @@ def provider_fixes(misses: Misses) -> list[Fix]:
     rules, host = misses.rules, load_hosts().get(misses.worst.provider)
     sent = [{*call.prompt.settings, *call.prompt.traits} for call in misses.calls if call.prompt]
     steps = []
-    if not misses.agent:
-        # From GPT-5.6 on, a key only separates caches.
-        takes_key = rules.key_field and rules.family is not Family.MESSAGE_ENDS
-        if takes_key and any(names.isdisjoint({rules.key_field, *_KEYS}) for names in sent):
-            steps.append(f"Send the same {rules.key_field} on calls that share a prompt.")
-        if host and host.router and any("provider" not in names for names in sent):
-            steps.append("Pin one upstream, with fallbacks off.")
+    # From GPT-5.6 on, a key only separates caches.
+    takes_key = rules.key_field and rules.family is not Family.MESSAGE_ENDS
+    if takes_key and any(names.isdisjoint({rules.key_field, *_KEYS}) for names in sent):
+        steps.append(f"Send the same {rules.key_field} on calls that share a prompt.")
+    if host and host.router and any("provider" not in names for names in sent):
+        steps.append("Pin one upstream, with fallbacks off.")
     if not steps:
         return [
             Fix("Nothing in the requests needs to change. If it keeps happening, show the host these calls.")

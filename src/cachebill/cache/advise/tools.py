@@ -5,9 +5,8 @@ from dataclasses import replace
 from cachebill.cache.advise.misses import Fix, Misses, repaired
 from cachebill.cache.simulate import repairs
 from cachebill.cache.simulate.deferral import deferred_tools
-from cachebill.core.identity import TRANSCRIPT
 from cachebill.core.miss import Variant
-from cachebill.core.prompt import DEFERRED_TOOLS, Level
+from cachebill.core.prompt import Level
 
 # More tools than this cannot all go into one request.
 _MOST_TOOLS = 500
@@ -17,14 +16,12 @@ _LATE = "More tools arrived while the conversation ran."
 def tool_fixes(misses: Misses) -> list[Fix]:
     is_late = misses.miss.variant == Variant.ADDED
     can_defer = is_late and misses.dialect in misses.rules.deferral_dialects
-    if misses.agent:
-        return [_agent_fix(misses, can_defer)]
     if can_defer:
         text = (
             'Declare all tools from the first call on: the late ones with "defer_loading": true, '
             "beside a tool search tool."
         )
-        return [_deferring(misses, text)]
+        return [replace(repaired(text, lambda: deferred_tools(misses.requests())), detail=_LATE)]
     text = (
         "Declare all tools from the first call on"
         if is_late
@@ -49,17 +46,3 @@ def tool_fixes(misses: Misses) -> list[Fix]:
         if len(names) <= _MOST_TOOLS
         else Fix(text)
     ]
-
-
-def _deferring(misses: Misses, text: str) -> Fix:
-    return replace(repaired(text, lambda: deferred_tools(misses.requests())), detail=_LATE)
-
-
-def _agent_fix(misses: Misses, can_defer: bool) -> Fix:
-    prompt = misses.worst.prompt
-    if can_defer and misses.agent == TRANSCRIPT and prompt and DEFERRED_TOOLS not in prompt.traits:
-        return _deferring(
-            misses, "Set ENABLE_TOOL_SEARCH=true, so that Claude Code defers the loading of MCP tools."
-        )
-    text = "Connect MCP servers before the session's first message, and leave them as they are."
-    return repaired(text, lambda: repairs.all_tools(misses.requests()))

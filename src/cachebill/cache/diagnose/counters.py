@@ -14,9 +14,20 @@ from cachebill.cache.thresholds import (
 )
 from cachebill.catalog.cache_rules import CacheRules, Family
 from cachebill.core.call import Call
-from cachebill.core.miss import Cause, Miss, Variant
+from cachebill.core.miss import CHANGES, Cause, Miss, Trigger, Variant
 from cachebill.core.prompt import Lifetime
 from cachebill.core.usage import Tokens
+
+_BY_TRIGGER: dict[Trigger | None, Cause] = {
+    Trigger.UPDATE: Cause.SYSTEM_CHANGED,
+    Trigger.TOOL_SEARCH: Cause.TOOLS_CHANGED,
+    Trigger.MCP: Cause.TOOLS_CHANGED,
+    Trigger.RESUME: Cause.SYSTEM_CHANGED,
+    Trigger.IMAGE: Cause.SETTING_CHANGED,
+    Trigger.SKILL: Cause.HISTORY_EDITED,
+    Trigger.NOTIFICATION: Cause.HISTORY_EDITED,
+    Trigger.NEW_TURN: Cause.HISTORY_EDITED,
+}
 
 
 @dataclass(slots=True)
@@ -81,7 +92,11 @@ class CounterDiagnoser:
         lost = max(reusable - tokens.cache_read, 0)
         if lost <= NOTABLE_TOKENS and cause is not Cause.COMPACTED:
             return expected, None
+        if cause is Cause.UNKNOWN:
+            cause = _cause_of_trigger(call.trigger, tokens, before, rules)
         miss = miss_of(call, cause, tokens, lost, last)
+        if cause in CHANGES and _BY_TRIGGER.get(call.trigger):
+            miss.variant = str(call.trigger)
         if cause is Cause.EXPIRED and Lifetime.LONG in (before.lifetime, self._threads[call.thread].lifetime):
             miss.variant = Variant.LONGEST
         return expected, miss
@@ -95,6 +110,22 @@ def slack(rules: CacheRules, reusable: int) -> int:
     capped = min(usual, int(MOST_TRAILING_SHARE * reusable))
     # Intervals are counted from a hidden start, so a read can be up to one short of ours.
     return max(capped, rules.interval_tokens, int(TRAILING_SHARE * reusable))
+
+
+def _cause_of_trigger(
+    trigger: Trigger | None, tokens: Tokens, before: ThreadState, rules: CacheRules
+) -> Cause:
+    """A trigger is blamed only where the counts are those that it would leave."""
+    has_shrunk = tokens.prompt < context_tokens(before.last).prompt
+    if trigger is Trigger.APPENDED:
+        return Cause.UNKNOWN if has_shrunk else Cause.PROVIDER_MISS
+    if trigger is Trigger.NEW_TURN:
+        # Dropping a part of the history makes the prompt shorter, and spares its opening.
+        fits = has_shrunk and tokens.cache_read >= before.opening - slack(rules, before.opening)
+    else:
+        # A change among the messages leaves the tools readable.
+        fits = tokens.cache_read > 0 or trigger not in (Trigger.IMAGE, Trigger.SKILL, Trigger.NOTIFICATION)
+    return _BY_TRIGGER.get(trigger, Cause.UNKNOWN) if fits else Cause.UNKNOWN
 
 
 def _cause(call: Call, last: Call, expired: bool) -> Cause:

@@ -17,8 +17,10 @@ from stringzilla import contains, find  # type: ignore[import-not-found]
 from cachebill.core.agents import agent_tags
 from cachebill.core.call import Call
 from cachebill.core.content import Part
+from cachebill.core.fingerprint import Fingerprinter
 from cachebill.core.identity import SIDE_THREAD, TRANSCRIPT
-from cachebill.core.miss import Cause
+from cachebill.core.miss import Cause, Trigger
+from cachebill.sources.agents.claude_events import REQUEST_RECORDS, Requests
 from cachebill.sources.agents.claude_items import attachment_items
 from cachebill.sources.agents.claude_messages import COMPACTIONS, NOTICE, Message, Thread
 from cachebill.sources.agents.rate_limits import with_claude_limit
@@ -44,6 +46,7 @@ class _Inner(Struct, gc=False):
 class _Progress(Struct, gc=False):
     agent: str | None = field(name="agentId", default=None)
     message: _Inner | str | None = None
+    hook: object = field(name="hookEvent", default=None)
 
 
 class _Line(_Inner, rename="camel", gc=False):
@@ -73,6 +76,11 @@ class _Refusal(Struct, rename="camel", gc=False):
     quota_limits: Raw = Raw()
 
 
+class _Sender(Struct, rename="camel", gc=False):
+    version: object = None
+    request_ref: object = None
+
+
 class _CostState(Struct, rename="camel", gc=False):
     model_usage: dict[str, ModelUsage] = {}
     start_time: datetime | float | None = None
@@ -87,6 +95,7 @@ class Transcript(Struct, gc=False):
     project: str = ""
     opened: datetime | float | None = None  # the first time in the file
     is_fork: bool = False
+    requests: Requests = field(default_factory=Requests)
 
     def unfinished(self) -> Iterator[Call]:
         """The last call of each thread. This is lazy, so it can be chained behind the unread lines."""
@@ -118,8 +127,8 @@ class Transcript(Struct, gc=False):
                 thread.hint = Cause.COMPACTED
             elif line.type == "cost-state":
                 return self._total(log.again(_CostState), line.session_id or "")
-            elif line.attachment and log.fingerprinter:
-                thread.add(attachment_items(log.fingerprinter, line.attachment))
+            elif log.fingerprinter:
+                self._note(log, log.fingerprinter, thread, line)
         elif entry.type == "user":
             thread.note(log, Part.USER, message)
             thread.asked, thread.is_asked = entry.timestamp, True
@@ -134,6 +143,24 @@ class Transcript(Struct, gc=False):
         elif thread.call:
             thread.call.limits = with_claude_limit(thread.call.limits, log.again(_Refusal).quota_limits)
         return finished
+
+    def _note(self, log: Log, fingerprinter: Fingerprinter, thread: Thread, line: _Line) -> None:
+        """A line that is no message."""
+        if line.attachment:
+            thread.add(attachment_items(fingerprinter, line.attachment))
+            thread.events.note_attachment(line.attachment)
+        elif line.type in REQUEST_RECORDS:
+            self.requests.read(log, [one.events.request for one in self.threads.values()])
+        elif type(line.data) is _Progress and line.data.hook == "SessionStart":
+            thread.events.note(Trigger.RESUME)
+
+    def _explain(self, log: Log, thread: Thread, call: Call, is_first: bool) -> None:
+        sender, requests = log.again(_Sender), self.requests
+        request = requests.latest if requests.latest and requests.latest.id == sender.request_ref else None
+        thread.events.explain(call, str(sender.version or ""), request)
+        if is_first and request and requests.opening:
+            call.added = (*requests.opening, *(call.added or ()))
+        requests.opening = []
 
     def _subagent(self, log: Log, line: _Line, agent: str | None) -> str:
         if not agent:  # early versions interleave subagents, told apart only by their chain of parents
@@ -151,7 +178,10 @@ class Transcript(Struct, gc=False):
             # Copied lines are older than their file, and may begin with a summary.
             is_older = written is not None and written < (read_time(self.opened) or 0)
             self.is_fork = is_older or thread.hint is Cause.COMPACTED or bool(log.again(_Folder).forked_from)
+        is_first = thread.call is None
         call = thread.begin(message.id or _stand_in_id(log), message, written)
+        if log.fingerprinter:
+            self._explain(log, thread, call, is_first)
         call.session, call.project, call.line = line.session_id or "", self.project, log.line
         call.labels = agent_tags(TRANSCRIPT, line.git_branch)
         if line.effort is not None:

@@ -7,8 +7,14 @@ from cachebill.core.fingerprint import Fingerprinter
 from cachebill.sources.agents.items import item_of
 
 _SUMMARY = b'"This session is being continued from a previous conversation'
-# These attachments are shown to the user, and not sent.
-_UNSENT = ("hook_success", "hook_system_message", "hook_cancelled", "hook_non_blocking_error")
+# These attachments are not sent.
+_UNSENT = (
+    "hook_success",
+    "hook_system_message",
+    "hook_cancelled",
+    "hook_non_blocking_error",
+    "prompt_snapshot",
+)
 _USERS_OWN = ("queued_command", "file", "directory", "edited_text_file")
 
 

@@ -3,12 +3,13 @@
 import re
 from datetime import datetime
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from cachebill.core.call import Call
 from cachebill.core.content import Item, Part
 from cachebill.core.identity import SIDE_THREAD
 from cachebill.core.miss import Cause
+from cachebill.sources.agents.claude_events import Events
 from cachebill.sources.agents.claude_items import message_items
 from cachebill.sources.io.log import Log
 from cachebill.sources.io.values import read_time, start_of_call
@@ -48,6 +49,7 @@ class Thread(Struct, gc=False):
     shared_id: str | None = None  # an id that a relay gives to every answer
     short_ids: dict[str, int] = {}  # with their input tokens, to notice a relay whose counter starts again
     added: list[Item] | None = None  # since the latest call began
+    events: Events = field(default_factory=Events)
 
     def continues(self, message: Message, counts: AnthropicUsage) -> bool:
         """Whether the line belongs to the latest call. If not, but the id is the same, a relay reuses it."""
@@ -80,6 +82,8 @@ class Thread(Struct, gc=False):
         """The message will be in the next call's prompt."""
         if log.fingerprinter and message.content:
             self.add(message_items(log.fingerprinter, part, message.content))
+            if part is Part.USER:
+                self.events.note_message(log, message.content)
 
     def add(self, items: list[Item]) -> None:
         if self.added is None:

@@ -120,6 +120,7 @@ class Output(Struct, gc=False):
                 finished += session.collect(thread)
                 call_id = message.id or event.uuid or f"{log.name}:{log.line}"
                 call = thread.begin(call_id, message, read_time(event.timestamp or thread.asked))
+                thread.events.explain(call, "", None)
                 call.source, call.session, call.project, call.line = STREAM, name, session.project, log.line
             thread.take(message, message.usage)
             thread.note(log, Part.ASSISTANT, message)

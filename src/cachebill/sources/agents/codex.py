@@ -13,7 +13,7 @@ from cachebill.core.agents import agent_tags
 from cachebill.core.call import Call
 from cachebill.core.content import Item, Part
 from cachebill.core.fingerprint import Fingerprinter
-from cachebill.core.miss import Cause
+from cachebill.core.miss import Cause, Trigger
 from cachebill.core.usage import Usage
 from cachebill.sources.agents.items import item_of
 from cachebill.sources.agents.rate_limits import codex_limits
@@ -235,7 +235,7 @@ class Rollout(Struct, gc=False):
         usage.tier = "priority" if tier == "fast" else tier  # Codex's own word for it
         provider = load_provider(self.provider, model)
         call = Call(call_id, start_of_call(asked, written), provider, model, usage, hint=hint)
-        call.added = added or None
+        call.added, call.trigger = added or None, _trigger(added)
         call.session = call.thread = self.session
         call.labels = agent_tags("codex", self.branch)
         if (
@@ -246,6 +246,15 @@ class Rollout(Struct, gc=False):
             call.limits, self.limits = codex_limits(text, written), mark
         call.response_id, call.effort, call.project = response_id, self.effort, self.project
         return call
+
+
+def _trigger(added: tuple[Item, ...]) -> Trigger | None:
+    """A rollout holds every item of a request, and a turn keeps the instructions that it began with."""
+    parts = {item.part for item in added}
+    if Part.USER in parts:
+        return Trigger.NEW_TURN
+    is_step = Part.TOOL_RESULT in parts and parts.isdisjoint((Part.INSTRUCTIONS, Part.SUMMARY))
+    return Trigger.APPENDED if is_step else None
 
 
 def _read(log: Log) -> Iterator[Call]:

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from cachebill.core.agents import RateLimit
 from cachebill.core.call import Call
 from cachebill.core.errors import InputError
-from cachebill.core.miss import ENGINE, Cause, Diagnosis, Evidence, Miss
+from cachebill.core.miss import ENGINE, Cause, Diagnosis, Evidence, Miss, Trigger
 from cachebill.core.money import Stated, from_usd
 from cachebill.core.usage import TOKEN_KINDS, Estimate, Pass, Tokens, Usage
 from cachebill.sources.format import Format
@@ -21,7 +21,7 @@ _Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 _Units = dict[str, _Count]
 _Extras = dict[str, Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]] | None
 _COPIED = """source record response_id session thread project effort upstream requested_model hint status
-    first_byte_ms limits"""
+    first_byte_ms limits trigger"""
 
 
 class _Pass(Struct):
@@ -64,6 +64,7 @@ class _Line(Struct):
     status: int = 200
     first_byte_ms: Annotated[float, Meta(ge=0, lt=1e9)] | None = None
     hint: Cause | None = None
+    trigger: Trigger | None = None
     source: str | None = None
     record: str | None = None
     response_id: str | None = None
@@ -85,7 +86,7 @@ class _Line(Struct):
 
 def facts_to_restore(call: Call) -> dict[str, Any]:
     """What a line needs besides the keys of `calls --json`."""
-    names = ("record", "response_id", "thread", "requested_model", "hint", "committed", "limits")
+    names = ("record", "response_id", "thread", "requested_model", "hint", "committed", "limits", "trigger")
     facts = {"cachebill_export": _VERSION} | {name: getattr(call, name) for name in names}
     if usage := call.usage:
         facts |= {name: getattr(usage, name) for name in ("tier", "region", "extras", "estimate")}

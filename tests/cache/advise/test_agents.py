@@ -1,0 +1,199 @@
+"""Findings on coding agents' logs: the trigger that the log shows, and advice that the user can follow."""
+
+import json
+import re
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+import cachebill
+
+START = datetime(2026, 12, 1, tzinfo=UTC)
+REQUEST_WORDS = re.compile(
+    r"cache_control|cachePoint|cache.key|tool.choice|allowed_tools|defer_loading|prompt_cache|\bttl\b|marker"
+    r"|breakpoint|keep.warm|--\w|[{}]",
+    re.IGNORECASE,
+)
+
+
+def findings_of(home, lines, common):
+    stamped = [
+        common | {"timestamp": (START + timedelta(seconds=2 * at + line.pop("late", 0))).isoformat()} | line
+        for at, line in enumerate(lines)
+    ]
+    (home / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in stamped))
+    findings = cachebill.audit(home / "log.jsonl").findings
+    assert not [one for one in findings if REQUEST_WORDS.search(one.fix + one.detail)]
+    return findings
+
+
+def user(content, **more):
+    return {"type": "user", "uuid": "u", "message": {"role": "user", "content": content}} | more
+
+
+def answer(number, read, written, **more):
+    usage = {"input_tokens": 3, "cache_read_input_tokens": read, "cache_creation_input_tokens": written}
+    message = {
+        "id": f"msg_{number:024}1",
+        "model": "claude-sonnet-5-5",
+        "usage": usage,
+        "stop_reason": "end_turn",
+    }
+    return {"type": "assistant", "uuid": "a", "message": message} | more
+
+
+def transcript(home, between, read=12_000, before=(), **more):
+    lines = [user("Go."), *before, answer(1, 0, 80_000, requestRef="1"), *between]
+    lines.append(answer(2, read, 81_000 - read, requestRef="2", **more))
+    return findings_of(home, lines, {"sessionId": "s", "version": "2.1.100"})
+
+
+def attached(**attachment):
+    return {"type": "attachment", "attachment": attachment}
+
+
+SEARCH = user([{"type": "tool_result", "tool_use_id": "t", "content": [{"type": "tool_reference"}]}])
+SKILL = user([{"type": "text", "text": "How to deploy."}], isMeta=True)
+RESUME = attached(type="hook_success", hookEvent="SessionStart")
+
+
+@pytest.mark.parametrize(
+    ("between", "cause", "trigger", "words"),
+    [
+        ([SEARCH], "tools_changed", "tool_search", "Claude Code's own doing"),
+        (
+            [attached(type="deferred_tools_delta", addedNames=["mcp__a__b"])],
+            "tools_changed",
+            "mcp",
+            "Connect MCP",
+        ),
+        ([RESUME, SKILL], "system_changed", "resume", "run /compact before you quit"),
+        ([SKILL], "history_edited", "skill", "load skills at the start"),
+        ([user([{"type": "image", "source": {}}])], "setting_changed", "image", "first image early"),
+        ([user("<task-notification>done")], "history_edited", "notification", "own doing"),
+        ([user('What is "type":"tool_reference"?')], "unknown", None, "cachebill proxy"),
+    ],
+)
+def test_a_miss_gets_the_trigger_that_the_transcript_shows(home, between, cause, trigger, words):
+    (finding,) = transcript(home, between)
+    assert (finding.cause, finding.trigger, finding.client, finding.saving) == (
+        cause,
+        trigger,
+        "claude-code",
+        None,
+    )
+    assert words in finding.fix
+
+
+def test_an_update_is_named(home):
+    (finding,) = transcript(home, [RESUME, user("Go on.")], version="2.1.101")
+    assert (finding.cause, finding.trigger) == ("system_changed", "update")
+
+
+def test_a_trigger_is_not_blamed_where_the_counts_do_not_fit_it(home):
+    assert transcript(home, [SEARCH], read=80_000) == []
+    assert [one.cause for one in transcript(home, [SKILL], read=0)] == ["unknown"]
+
+
+def test_a_break_outranks_a_resume_and_gets_a_setting_where_that_pays(home):
+    lines = [user("Go."), answer(1, 0, 80_000)]
+    for turn in range(1, 6):
+        lines += [
+            RESUME.copy(),
+            user("Go on.", late=600 * turn),
+            answer(turn + 1, 0, 80_000, late=600 * turn),
+        ]
+    (finding,) = findings_of(home, lines, {"sessionId": "s"})
+    assert (finding.cause, finding.settings) == ("expired", {"promptCacheTtl": "1h"})
+    assert "break" in finding.detail and finding.saving > 0
+
+
+def request(number, system="Be brief.", tools=("Read",), thinking="adaptive", **messages):
+    shape = {
+        "system": [{"text": system}],
+        "tools": [{"name": name, "description": "x" * 4000} for name in tools],
+    }
+    named = {"shapeHash": f"{system}{tools}"}
+    sent = {"type": "api-request", "id": str(number), "params": {"thinking": thinking, "max_tokens": number}}
+    return [{"type": "api-request-shape", "shape": shape} | named, sent | named | messages]
+
+
+GROWN = {"base": "1", "keep": 2, "tail": ["c", "d"]}
+
+
+@pytest.mark.parametrize(
+    ("second", "cause", "trigger"),
+    [
+        (request(2, tools=("Read", "Grep"), **GROWN), "tools_changed", "skill"),
+        (request(2, system="Be long.", **GROWN), "system_changed", "skill"),
+        (request(2, thinking="disabled", **GROWN), "setting_changed", "skill"),
+        (request(2, tail=["a", "x", "c"]), "history_edited", "resume"),
+        (request(2, tail=["a", "b", "c"]), "provider_miss", None),
+        (request(2, **GROWN), "provider_miss", None),
+    ],
+)
+def test_recorded_requests_outrank_what_a_trigger_suggests(home, second, cause, trigger):
+    (finding,) = transcript(home, [SKILL, *second], before=request(1, tail=["a", "b"]))
+    assert (finding.cause, finding.trigger) == (cause, trigger)
+
+
+def test_recorded_tool_definitions_are_in_the_profile(home, cli):
+    transcript(home, [], before=request(1, tools=("Read", "Grep"), tail=["a"]))
+    rows = json.loads(cli("profile", "log.jsonl", "--by", "part,name", "--json").stdout)["rows"]
+    assert {row["name"] for row in rows if row["part"] == "tool_definition"} == {"Read", "Grep"}
+
+
+def item(**payload):
+    return {"type": "response_item", "payload": payload}
+
+
+def step(sent, read):
+    counts = {"last_token_usage": {"input_tokens": sent, "cached_input_tokens": read, "output_tokens": 90}}
+    event = {"type": "event_msg", "payload": {"type": "token_count", "info": counts}}
+    return [item(type="function_call", name="shell", arguments="{}"), event]
+
+
+RESULT, MESSAGE = (
+    item(type="function_call_output", output="ok"),
+    item(type="message", role="user", content=[]),
+)
+
+
+@pytest.mark.parametrize(
+    ("between", "sent", "read", "cause"),
+    [
+        ([RESULT], 81_000, 2048, "provider_miss"),
+        ([RESULT], 79_000, 2048, "unknown"),
+        ([RESULT, item(type="message", role="developer", content=[])], 81_000, 2048, "unknown"),
+        ([], 81_000, 2048, "unknown"),
+        ([MESSAGE], 78_000, 20_480, "history_edited"),
+        ([MESSAGE], 78_000, 2048, "unknown"),
+        ([MESSAGE], 81_000, 20_480, "unknown"),
+    ],
+)
+def test_a_rollout_shows_whether_the_conversation_only_grew(home, between, sent, read, cause):
+    lines = [{"type": "turn_context", "payload": {"model": "gpt-5.5"}}, MESSAGE, *step(20_500, 0), RESULT]
+    lines += [*step(80_000, 20_480), *between, *step(sent, read)]
+    assert [(one.cause, one.client) for one in findings_of(home, lines, {})] == [(cause, "codex")]
+
+
+@pytest.mark.parametrize(
+    ("name", "most_unknown"), [("claude-code", 0.115), ("codex", 0.12), ("gemini-cli", 1)]
+)
+def test_the_recorded_logs_are_mostly_explained_and_name_no_request_field(unpacked, name, most_unknown):
+    audit = cachebill.audit(unpacked(name))
+    assert (
+        sum(one.lost or 0 for one in audit.findings if one.cause == "unknown")
+        <= most_unknown * audit.total.lost
+    )
+    assert audit.findings and {one.client for one in audit.findings} == {name}
+    assert not [one for one in audit.findings if REQUEST_WORDS.search(f"{one.fix} {one.detail} {one.at}")]
+
+
+def test_captured_agents_are_known_by_their_requests(corpus):
+    findings = [
+        one for path in (corpus / "agents/captures").iterdir() for one in cachebill.audit(path).findings
+    ]
+    assert {one.client for one in findings} == {"claude-code", "codex"}
+    assert not [one for one in findings if REQUEST_WORDS.search(f"{one.fix} {one.detail} {one.at}")]
+    assert {"env": {"ENABLE_TOOL_SEARCH": "true"}} in [one.settings for one in findings]
