@@ -17,7 +17,7 @@ from cachebill.views.terminal import notes, show
     multiple=True,
     metavar="KEY,...",
     help="hour, day, week, month, provider, model, upstream, session, project, effort, source, cause, "
-    "or any tag.  [default: day]",
+    "site, or any tag.  [default: day]",
 )
 @options.result_options
 def command(

@@ -38,6 +38,9 @@ class Exchange(Struct, kw_only=True):
     tags: dict[str, str] | None = None
     lost_markers: bool = False  # `request` is a tracer's copy, without the markers that the usage proves
     parsed: Any = None  # what `wire` has already read from `request`, so that it is not parsed again
+    call_site: str = ""
+    function: str = ""
+    trace_id: str = ""
 
 
 class Call(Struct, omit_defaults=True, gc=False):
@@ -82,6 +85,10 @@ class Call(Struct, omit_defaults=True, gc=False):
     limits: tuple[RateLimit, ...] | None = None  # where the log shows that they changed
     trigger: Trigger | None = None
 
+    call_site: str = ""  # the application's `file:line` that made the call
+    function: str = ""  # the one that holds that line
+    trace_id: str = ""
+
     @property
     def time(self) -> datetime | None:
         return None if self.started is None else datetime.fromtimestamp(self.started, UTC)
@@ -98,6 +105,11 @@ class Call(Struct, omit_defaults=True, gc=False):
     @property
     def tags(self) -> dict[str, str]:
         return self.labels or {}
+
+    @property
+    def site(self) -> str:
+        """As a group key. An application's own tag of this name comes first."""
+        return (self.labels and self.labels.get("site")) or self.call_site
 
     @property
     def cost(self) -> Money | None:

@@ -62,6 +62,9 @@ _BLANKS = (
     "diagnosis",
     "autopilot_saving",
     "limits",
+    "call_site",
+    "function",
+    "trace_id",
 )
 _blanks = attrgetter(*_BLANKS)
 

@@ -161,6 +161,7 @@ class Finding(Struct):
     client: str = ""  # the coding agent that made the calls
     trigger: Trigger | None = None  # what its log shows right before most of them
     settings: dict[str, Any] | None = None  # the fix, as that agent's own settings
+    call_sites: list[str] = []  # `file:line`, commonest first
 
     @property
     def lost_usd(self) -> Decimal | None:

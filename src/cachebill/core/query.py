@@ -31,6 +31,7 @@ FIELDS = (
     "requested_model",
     "miss_group",
     "cache_status",
+    "site",
 )
 
 Group: TypeAlias = tuple[str | None, ...]  # None where a call has no value for the key

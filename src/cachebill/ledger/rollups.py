@@ -27,7 +27,8 @@ DETAIL = Cube(
     "detail",
     ("provider", "model", "upstream", "cause", "miss_group", "cache_status", "effort", "source", "app"),
 )
-FIELD_CUBES = (MAIN, DETAIL, *(Cube(key, (key,), sparse=True) for key in ("session", "thread", "project")))
+_SPARSE_FIELDS = ("session", "thread", "project", "site")
+FIELD_CUBES = (MAIN, DETAIL, *(Cube(key, (key,), sparse=True) for key in _SPARSE_FIELDS))
 TAG_PREFIX = "tag:"
 
 

@@ -69,6 +69,8 @@ class CallView:
             "Status": "" if call.status == 200 else str(call.status),
             "Session": call.session,
             "Tags": ", ".join(f"{key}={value}" for key, value in call.tags.items()),
+            "Made at": call.call_site + (call.function and f", in {call.function}"),
+            "Trace": call.trace_id,
             "Read from": call.file and f"{call.file}:{call.line}",
             "Computed": cost_mark(call) + self.money(call.computed, call),
             "Reported": "" if call.reported is None else self.money(call.reported, call),

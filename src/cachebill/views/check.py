@@ -15,6 +15,7 @@ from cachebill.views.findings import finding_lines, place
 from cachebill.views.terminal import dim, paragraph
 
 _MOST_REJECTIONS = 10
+_MOST_ANNOTATED_SITES = 3  # of one finding, since GitHub shows only ten errors for a step
 _CHANGES = {
     "no_break": "The change keeps the cache.",
     "one_time_rewrite": "The change rewrites the cache once.",
@@ -133,21 +134,27 @@ def check_record(check: Check, converter: Converter) -> Record:
 
 def annotations(check: Check) -> Iterator[str]:
     for rejection in check.rejections:
-        yield _annotation("error", rejection.call, "invalid marker", _rejected(rejection))
+        yield _annotation("error", _place_of(rejection.call), "invalid marker", _rejected(rejection))
     for verdict in check.verdicts:
         finding = verdict.finding
         title = f"{finding.cause}{place(finding.at, finding.offset, finding.value_kind)}"
-        yield _annotation(
-            "error" if verdict.fails else "notice", verdict.call, title, f"{finding.detail} {finding.fix}"
-        )
+        for site in finding.call_sites[:_MOST_ANNOTATED_SITES] or [_place_of(verdict.call)]:
+            yield _annotation(
+                "error" if verdict.fails else "notice", site, title, f"{finding.detail} {finding.fix}"
+            )
     if check.hit_rate_too_low:
         yield f"::error title=hit rate::{_escaped(_too_low(check))}"
     if check.comparison and check.comparison.fails:
         yield f"::error title=cost::{_escaped(_rise(check.comparison))}"
 
 
-def _annotation(level: str, call: Call, title: str, message: str) -> str:
-    properties = {"file": call.file, "line": str(max(call.line, 1)), "title": title}
+def _place_of(call: Call) -> str:
+    return call.call_site or f"{call.file}:{max(call.line, 1)}"
+
+
+def _annotation(level: str, site: str, title: str, message: str) -> str:
+    file, _, line = site.rpartition(":")
+    properties = {"file": file, "line": line, "title": title}
     listed = ",".join(f"{name}={_escaped(value, ':,')}" for name, value in properties.items())
     return f"::{level} {listed}::{_escaped(message)}"
 

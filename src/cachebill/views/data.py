@@ -70,6 +70,9 @@ def call_record(call: Call, zone: tzinfo = UTC) -> Record:
             name: getattr(call, name) or None
             for name in ("upstream", "effort", "session", "project", "source")
         },
+        "site": call.call_site or None,
+        "function": call.function or None,
+        "trace_id": call.trace_id or None,
     }
 
 
@@ -90,6 +93,7 @@ def finding_record(finding: Finding) -> Record:
         "client": finding.client or None,
         "trigger": finding.trigger,
         "settings": finding.settings,
+        "call_sites": finding.call_sites,
     }
 
 

@@ -9,6 +9,7 @@ from cachebill.views.terminal import bold, paragraph, screen_width
 from cachebill.views.text import printable
 
 _INDENT = "   "
+_NAMED_SITES = 3
 
 
 def finding_lines(finding: Finding, number: int, currency: str = "USD") -> list[str]:
@@ -19,6 +20,7 @@ def finding_lines(finding: Finding, number: int, currency: str = "USD") -> list[
     )
     return [
         f"{title}: {figures.plural(finding.calls, 'call')}, {lost}{_saving(finding, currency)}",
+        *(paragraph(site_list(finding.call_sites), _INDENT, "from    ") if finding.call_sites else ()),
         *(paragraph(tag_list(finding.tags), _INDENT, "tags    ") if finding.tags else ()),
         *(_change(finding.excerpt) if finding.excerpt else paragraph(finding.detail, _INDENT)),
         *paragraph(finding.fix, _INDENT, "fix     "),
@@ -27,6 +29,11 @@ def finding_lines(finding: Finding, number: int, currency: str = "USD") -> list[
 
 def tag_list(tags: dict[str, str]) -> str:
     return printable(", ".join(f"{name}={value}" for name, value in tags.items()))
+
+
+def site_list(sites: list[str]) -> str:
+    others = f" and {len(sites) - _NAMED_SITES:,} more" if len(sites) > _NAMED_SITES else ""
+    return printable(", ".join(sites[:_NAMED_SITES]) + others)
 
 
 def loss(lost: Money | None, currency: str) -> str:

@@ -107,6 +107,7 @@ def _assemble(exchange: Exchange, route: Route, body: Body, final: bool) -> Call
     call.committed = exchange.committed
     call.first_byte_ms = exchange.first_byte_ms
     call.labels, call.session = exchange.tags, exchange.sequence
+    call.call_site, call.function, call.trace_id = exchange.call_site, exchange.function, exchange.trace_id
     if tags := exchange.tags:
         # A report groups by the call's own `session` and `project`, which would hide tags of these names.
         call.session, call.project = call.session or tags.get("session", ""), tags.get("project", "")

@@ -156,6 +156,7 @@ def _finding(best: Candidate, savings: Savings, weight: Callable[[Call], Weight]
     finding.calls = round(sum(weight(call).calls for call in misses.calls))
     finding.miss_groups = sorted({call.miss.group for call in misses.calls if call.miss})
     finding.tags = _common_tags(misses.calls, weight)
+    finding.call_sites = _call_sites(misses.calls, weight)
     finding.detail, finding.value_kind = fix.detail or describe(misses), miss.value_kind
     if misses.agent:
         finding.client, finding.trigger, finding.settings = misses.agent, trigger_of(misses), fix.settings
@@ -187,6 +188,14 @@ def _common_tags(calls: list[Call], weight: Callable[[Call], Weight]) -> dict[st
             counts[tag] += count
     least = COMMON_TAG_SHARE * sum(weights)
     return dict(sorted(tag for tag, count in counts.items() if count > least and tag[1]))
+
+
+def _call_sites(calls: list[Call], weight: Callable[[Call], Weight]) -> list[str]:
+    counts: dict[str, float] = defaultdict(float)
+    for call in calls:
+        if call.call_site:
+            counts[call.call_site] += weight(call).calls
+    return sorted(counts, key=lambda site: (-counts[site], site))
 
 
 def _changed_tools(mine: Node, theirs: Node) -> Excerpt | None:

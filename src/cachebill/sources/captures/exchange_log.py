@@ -26,6 +26,9 @@ class _Line(Struct, omit_defaults=True, kw_only=True, gc=False):
     status: int | None = None
     sequence: str | int | None = None
     tags: dict[str, Any] | None = None
+    site: Any = None
+    function: Any = None
+    trace_id: Any = None
     account: str | None = None
     first_byte_ms: float | None = None
     interrupted: bool = False
@@ -58,6 +61,9 @@ def _exchange(line: _Line) -> Exchange:
         interrupted=line.interrupted,
         account=line.account or "",
         sequence=_text(line.sequence),
+        call_site=_text(line.site),
+        function=_text(line.function),
+        trace_id=_text(line.trace_id),
         tags=line.tags and {name: _text(value) for name, value in line.tags.items() if value is not None},
     )
     if line.status is None and not (exchange.request or exchange.response or exchange.stream):
@@ -85,6 +91,9 @@ def to_line(exchange: Exchange) -> bytes:
         status=exchange.status,
         sequence=exchange.sequence or None,
         tags=exchange.tags or None,
+        site=exchange.call_site or None,
+        function=exchange.function or None,
+        trace_id=exchange.trace_id or None,
         account=exchange.account or None,
         first_byte_ms=exchange.first_byte_ms,
         interrupted=exchange.interrupted,

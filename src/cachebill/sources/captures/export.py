@@ -21,7 +21,7 @@ _Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 _Units = dict[str, _Count]
 _Extras = dict[str, Annotated[int, Meta(ge=0, le=MAX_AMOUNT)]] | None
 _COPIED = """source record response_id session thread project effort upstream requested_model hint status
-    first_byte_ms limits trigger"""
+    first_byte_ms limits trigger call_site function trace_id"""
 
 
 class _Pass(Struct):
@@ -75,6 +75,9 @@ class _Line(Struct):
     upstream: str | None = None
     requested_model: str | None = None
     limits: tuple[RateLimit, ...] | None = None
+    call_site: str | None = field(default=None, name="site")
+    function: str | None = None
+    trace_id: str | None = None
     # An export has no prompts to diagnose again, so it carries the diagnosis.
     evidence: Evidence | None = None
     expected_read: _Count | None = None
