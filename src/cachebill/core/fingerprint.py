@@ -1,6 +1,7 @@
 """Keyed fingerprints, which let prompts be compared after their text is gone."""
 
 import os
+import re
 from heapq import nsmallest
 from struct import Struct as Packing
 from zlib import adler32
@@ -20,6 +21,16 @@ _CHUNK = Packing("<II")  # its fingerprint and its start
 _SCRAMBLES = [bytes(pow(byte + 1, power, 257) - 1 for byte in range(256)) for power in (3, 7, 11)]
 # What dates, times, counters and UUIDs are made of.
 _VALUE_CHARACTERS = b"0123456789abcdefABCDEF"
+_VALUE_KINDS = ("uuid", "time", "date")
+# One group for each kind. It begins with one set of characters, which makes the search fast.
+_VALUE = rb"""(?x) [-\d] (?:
+    ( (?<=-) (?:[\da-fA-F]{4}-){3} [\da-fA-F]{12} | [\da-f]{24,31}\b )
+  | (?<=\d) (?<!\d\d) (?:
+        ( \d?:\d\d (?::\d\d (?:\.\d+)?)? | (?<=1) [6-9]\d{8} (?:\d{3} | \.\d+)? \b )
+      | ( \d{3} [-/.]\d\d?[-/.]\d\d? | \d? [-/.]\d\d?[-/.] (?:\d{4}|\d\d)
+        | \d? [a-z.]{0,2} ,?[ ] (?:[^\s\d]{2,10}[ ]){0,3} 20\d\d\b )
+))"""
+_VALUE_ENTRY = Packing("<B2s")  # a kind, and the fingerprint of all values of that kind
 
 
 class Sketch(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -33,6 +44,15 @@ class Sketch(Struct, frozen=True, omit_defaults=True, gc=False):
     name: int = 0  # of a tool
     letters: int = 0  # equal for texts with the same bytes in another order; 0 in ledgers of format 1
     chunks: bytes = b""
+    values: bytes = b""  # its UUIDs, times and dates, in the order in which the kinds first appear
+
+    def changed_value(self, other: "Sketch") -> str:
+        """The first kind of value that both texts hold, and that differs between them."""
+        theirs = dict(_VALUE_ENTRY.iter_unpack(other.values))
+        changed = (
+            kind for kind, own in _VALUE_ENTRY.iter_unpack(self.values) if theirs.get(kind, own) != own
+        )
+        return next((_VALUE_KINDS[kind] for kind in changed), "")
 
     def chunk_starts(self) -> dict[int, int]:
         """By fingerprint, in the text's order. Equal text has equal chunks wherever it stands."""
@@ -81,7 +101,7 @@ class Fingerprinter:
         """A stand-in for a credential, a cache key or a setting's value."""
         return self._digest(secret.encode(errors="replace")).hex()
 
-    def sketch(self, text: bytes, is_tool: bool) -> Sketch:
+    def sketch(self, text: bytes, is_tool: bool, with_values: bool = False) -> Sketch:
         # Steps are powers of two, so texts of different sizes are hashed at some common lengths.
         step = max(_SHORTEST_STEP, 1 << (len(text) // _MOST_STEPS).bit_length())
         view = memoryview(text)
@@ -97,7 +117,14 @@ class Fingerprinter:
                 b"".join([adler32(text.translate(table)).to_bytes(4)[2:] for table in _SCRAMBLES])
             ),
             chunks=self._chunks(text) if len(text) >= 2 * CHUNK_BYTES else b"",
+            values=self._values(text) if with_values else b"",
         )
+
+    def _values(self, text: bytes) -> bytes:
+        found: dict[int, list[bytes]] = {}
+        for match in re.finditer(_VALUE, text):
+            found.setdefault((match.lastindex or 1) - 1, []).append(match[0])
+        return b"".join([_VALUE_ENTRY.pack(kind, self._digest(b" ".join(found[kind]))) for kind in found])
 
     def _chunks(self, text: bytes) -> bytes:
         starts: dict[int, int] = {}

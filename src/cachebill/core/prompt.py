@@ -46,7 +46,9 @@ class Block(Struct, eq=False, gc=False):
     def sketch(self) -> Sketch:
         if self.known_sketch is None:
             assert self.fingerprinter and self.text is not None
-            self.known_sketch = self.fingerprinter.sketch(self.text, is_tool=self.kind == "tool")
+            self.known_sketch = self.fingerprinter.sketch(
+                self.text, is_tool=self.kind == "tool", with_values=self.kind in ("text", "tool")
+            )
         return self.known_sketch
 
     def forget_text(self) -> None:

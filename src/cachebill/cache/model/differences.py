@@ -91,12 +91,16 @@ def _new_bytes(old: bytes, new: bytes, most: int) -> int:
 
 def _sketched_difference(before: Block, after: Block) -> Difference:
     head, tail = before.sketch.shared_ends(after.sketch)
+    kind = after.sketch.changed_value(before.sketch)
     if before.sketch.masked == after.sketch.masked:
-        return Difference(head, after.size, True, lambda: "number", is_guess=True)
+        return Difference(head, after.size, True, lambda: kind or "number", is_guess=True)
     unsure = 2 * max(before.sketch.step, after.sketch.step) + SHORT_SPAN
     if abs(before.size - after.size) <= SHORT_SPAN and after.size - head - tail <= unsure:
         stable = after.size if head or tail else 0
-        return Difference(head, stable, True, lambda: "text", max(stable - head - tail, 0), is_guess=True)
+        kind = kind if stable else ""  # two unrelated texts can both hold a date
+        return Difference(
+            head, stable, True, lambda: kind or "text", max(stable - head - tail, 0), is_guess=True
+        )
     return Difference(head, min(head + tail, after.size), False, is_guess=True)
 
 

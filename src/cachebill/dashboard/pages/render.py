@@ -14,7 +14,7 @@ from cachebill.dashboard.queries.analysis import call_key
 from cachebill.views import figures, plan
 from cachebill.views.audit import without_findings
 from cachebill.views.calls import cost_mark
-from cachebill.views.findings import loss, place, tag_list
+from cachebill.views.findings import loss, place, site_list, tag_list
 from cachebill.views.replay import replay_notes
 from cachebill.views.text import printable
 
@@ -62,6 +62,7 @@ def _environment() -> Environment:
         key=call_key,
         one_line=printable,
         tag_list=tag_list,
+        site_list=site_list,
     )
     environment.globals.update(
         charts=charts,

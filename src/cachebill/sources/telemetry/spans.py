@@ -69,6 +69,7 @@ def _exchange(span: Span, made: Generation, ancestors: list[Span]) -> Exchange:
     answer["usage"] = made.counts.as_chat_usage()
     exchange = logged_exchange(span.id or span.trace, made.started, made.provider, answer, made.request, tags)
     exchange.status = 500 if made.failed else 200
+    exchange.trace_id = span.trace
     return exchange
 
 
