@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from cachebill.billing.currency import Converter, converted
 from cachebill.billing.totals import combined, regrouped
+from cachebill.core.agents import COPILOT
 from cachebill.core.query import PERIODS, RATE_DAY, Group, Selection, Total, Totals
 from cachebill.sources.format import all_formats
 
@@ -48,8 +49,14 @@ class Breakdown:
     def caveats(self) -> list[str]:
         """What a reader must know to trust the total. It needs the `CAVEAT_KEYS`."""
         total, notes = self.total.usd, []
-        agents = {format.name for format in all_formats() if format.usual_places}
-        if any(source in agents for (source,) in self.by("source")):
+        agents = {
+            name
+            for format in all_formats()
+            if format.usual_places
+            for name in (format.name, *format.relatives)
+        }
+        sources = {source: sums.usd for (source,), sums in self.by("source").items()}
+        if any(source in agents and not 0 < each.billed == each.cost for source, each in sources.items()):
             notes.append(
                 "Coding agents' calls are at API list prices; a subscription is not billed this way."
             )
@@ -67,7 +74,12 @@ class Breakdown:
                 f"Tokens are estimated for {streams:,} of the calls, whose streams lack their final counts. "
                 'Chat Completions sends them only with stream_options={"include_usage": true}.'
             )
-        if others := total.lower_bound_calls - streams:
+        if without_input := sources.get(COPILOT, Total()).lower_bound_calls:
+            notes.append(
+                f"Input is not in the cost for {without_input:,} of the calls: "
+                "Copilot CLI logged only their output, and no sum at exit."
+            )
+        if others := total.lower_bound_calls - streams - without_input:
             notes.append(
                 f"Output is a lower bound for {others:,} of the calls: the log lacks their final count."
             )

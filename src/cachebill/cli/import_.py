@@ -6,7 +6,8 @@ import click
 
 from cachebill.app.ledger import import_files
 from cachebill.cli import options
-from cachebill.sources.format import usual_places
+from cachebill.sources.format import logs_in, usual_places
+from cachebill.sources.io.problems import Problems
 from cachebill.views.data import total_record, write_csv, write_json
 from cachebill.views.figures import plural
 from cachebill.views.terminal import show
@@ -26,7 +27,10 @@ def command(paths: tuple[str, ...], agents: bool, output: str) -> None:
     Example:
       cachebill import logs/ old-logs.tar.gz
     """
-    if not (places := [*paths, *(map(str, usual_places()) if agents else ())]):
+    places = list(paths)
+    for place, format in usual_places().items() if agents else ():
+        places += logs_in(place, format, Problems()) if format.file_name else [str(place)]
+    if not places:
         raise click.UsageError(
             "No coding agent's logs were found." if agents else "Give a PATH, or --agents."
         )

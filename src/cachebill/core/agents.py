@@ -5,6 +5,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 AGENT, BRANCH = "agent", "branch"
+COPILOT = "copilot-cli"  # its calls are lower bounds where the log lacks their input
 
 
 class RateLimit(Struct, frozen=True, omit_defaults=True, gc=False):

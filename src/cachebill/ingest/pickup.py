@@ -19,11 +19,11 @@ from cachebill.ingest.repricing import PricedLedger, store_prices
 from cachebill.ledger.ledger import Ledger
 from cachebill.ledger.open import is_shared, open_ledger
 from cachebill.ledger.spool import Spool
-from cachebill.sources.format import usual_places
+from cachebill.sources.format import Format, logs_in, usual_places
 from cachebill.sources.io.batches import Progress
-from cachebill.sources.io.files import find_files
 from cachebill.sources.io.log import Checkpoint
 from cachebill.sources.io.problems import Problems
+from cachebill.sources.io.stamps import stamp_of
 from cachebill.sources.read import read_calls
 
 Warn = Callable[[str], None]
@@ -65,7 +65,9 @@ def sync(
     store_prices(ledger)
     problems = Problems()
     changes = [
-        change for place in _places_to_pick_up(ledger, warn) for change in _changes(ledger, place, problems)
+        change
+        for place, format in _places_to_pick_up(ledger, warn).items()
+        for change in _changes(ledger, place, format, problems)
     ]
     if changes:
         problems.extend(_pick_up(ledger, changes, progress))
@@ -110,7 +112,8 @@ def _checkpoint(ledger: Ledger, change: _Change) -> Checkpoint | None:
     if change.is_known and (note := ledger.notes(_CHECKPOINT + change.name).get("")):
         with suppress(OSError, DecodeError):
             size, digest, start = json.decode(note, type=tuple[int, str, Checkpoint])
-            return start if change.size > size and digest == _digest(change, start) else None
+            has_grown = change.size > size or not start.offset  # a database can change at the same size
+            return start if has_grown and digest == _digest(change, start) else None
     return None
 
 
@@ -124,29 +127,29 @@ def _digest(change: _Change, checkpoint: Checkpoint) -> str:
     return digest.hexdigest()
 
 
-def _places_to_pick_up(ledger: Ledger, warn: Warn) -> list[Path]:
+def _places_to_pick_up(ledger: Ledger, warn: Warn) -> dict[Path, Format]:
     """Agents' logs name private projects, so they reach a shared ledger only when the user asks."""
     choice = os.environ.get(_PICK_UP, "")
     if choice not in ("", "always", "never"):
         raise InputError(f"{_PICK_UP} must be always or never, not {choice!r}")
-    places = [] if choice == "never" else usual_places()
+    places = {} if choice == "never" else usual_places()
     if places and not choice and is_shared(ledger):
         warn(
             f"others can read {ledger.name}, so your coding agents' logs are left out. "
             f"Add them with `cachebill import --agents`, or set {_PICK_UP} to always or never"
         )
-        return []
+        return {}
     return places
 
 
-def _changes(ledger: Ledger, place: Path, problems: Problems) -> Iterator[_Change]:
+def _changes(ledger: Ledger, place: Path, format: Format, problems: Problems) -> Iterator[_Change]:
     """Stamps are taken before reading, so what is written meanwhile shows as a change next time."""
     prefix = f"{_name(f'{node()}:{place}')}:"
     known = ledger.notes(_STAMP + prefix)
-    for path in find_files([place], problems):
+    for path in logs_in(place, format, problems):
         with suppress(FileNotFoundError):
             status, name = Path(path).stat(), _name(path)
-            stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {_READERS}"
+            stamp = f"{stamp_of(path, status)} {_READERS}"
             if (old := known.pop(name, None)) != stamp:
                 is_known = str(old).endswith(f" {_READERS}")
                 yield _Change(prefix + name, path, stamp, status.st_size, status.st_ino, is_known)

@@ -1,5 +1,6 @@
 """What a log format is. Any module in a subfolder that defines `FORMAT` is found."""
 
+import os
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib import import_module
@@ -8,7 +9,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from cachebill.core.call import Call, Exchange
+from cachebill.sources.io.files import find_files
 from cachebill.sources.io.log import Log
+from cachebill.sources.io.problems import Problems
 from cachebill.sources.io.sample import Sample
 from cachebill.sources.running_totals import RunningTotal
 
@@ -22,8 +25,10 @@ class Format(Struct, frozen=True, kw_only=True):
     has_requests: bool = False  # its exchanges can be split into prompts
     self_dated: bool = True  # an exchange without a time takes that of its answer
     is_generic: bool = False  # tried after the others
-    # The folders where a coding agent keeps such logs. Its calls may be paid by subscription.
+    # The folders, or the files, where a coding agent keeps such logs.
     usual_places: Callable[[], list[Path]] | None = None
+    relatives: tuple[str, ...] = ()  # other agents that write it, whose calls have their own `source`
+    file_name: str = ""  # a part of the names of the logs in those places, where other files lie among them
 
 
 @cache
@@ -41,7 +46,17 @@ def recognise(log: Log, known_name: str) -> Format | None:
     return next(matches, None)
 
 
-def usual_places() -> list[Path]:
-    """The coding agents' log folders that exist on this machine."""
-    places = [place for format in all_formats() if format.usual_places for place in format.usual_places()]
-    return list(dict.fromkeys(place.resolve() for place in places if place.is_dir()))
+def possible_places() -> dict[Path, Format]:
+    return {
+        place: format for format in all_formats() if format.usual_places for place in format.usual_places()
+    }
+
+
+def usual_places() -> dict[Path, Format]:
+    """The places of coding agents' logs that exist on this machine."""
+    places = possible_places().items()
+    return {place.resolve(): format for place, format in places if os.access(place, os.F_OK)}
+
+
+def logs_in(place: Path, format: Format, problems: Problems) -> list[str]:
+    return [path for path in find_files([place], problems) if format.file_name in path.rpartition(os.sep)[2]]

@@ -183,6 +183,7 @@ def _logs(
             with _reported(name, problems):
                 log = Log(name, head, stream, problems, start)
                 if format := recognise(log, start.format if start else ""):
+                    log.is_plain = unpacker.is_plain
                     log.followed_as = format.name if starts is not None and unpacker.is_plain else ""
                     yield format, log
                 elif log.head.strip():

@@ -35,7 +35,7 @@ def test_formats_share_a_call_when_response_id_and_input_agree(home):
     transcript = [assistant_line(answer("redacted", output=700)), assistant_line(answer("other"))]
     calls = calls_of(home, logged, transcript)
     assert [call.tokens.output for call in calls] == [700, 100, 100]
-    assert (calls[0].tags, calls[0].project) == ({"app": "shop"}, "shop")
+    assert (calls[0].tags, calls[0].project) == ({"app": "shop", "agent": "claude-code"}, "shop")
 
 
 def test_calls_without_a_time_keep_their_place(home):

@@ -23,6 +23,7 @@ from cachebill.core.miss import Cause, Trigger
 from cachebill.sources.agents.claude_events import REQUEST_RECORDS, Requests
 from cachebill.sources.agents.claude_items import attachment_items
 from cachebill.sources.agents.claude_messages import COMPACTIONS, NOTICE, Message, Thread
+from cachebill.sources.agents.qwen_code import is_qwen
 from cachebill.sources.agents.rate_limits import with_claude_limit
 from cachebill.sources.format import Format
 from cachebill.sources.io.log import Log
@@ -241,6 +242,8 @@ def relatives(totals: list[RunningTotal], known: Collection[str]) -> Iterator[st
 
 
 def _recognises(sample: Sample) -> bool:
+    if is_qwen(sample):
+        return False
     if sample.has("type") and sample.has_any("sessionId", "leafUuid", "isSnapshotUpdate"):
         return sample.has_any("uuid", "leafUuid", "isSnapshotUpdate") or len(sample.record) <= 5
     return (

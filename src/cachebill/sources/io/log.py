@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,7 +15,7 @@ from msgspec import Raw, Struct
 from cachebill.core.errors import InputError
 from cachebill.core.fingerprint import Fingerprinter
 from cachebill.sources.io import limits
-from cachebill.sources.io.files import Stream, runs_of_lines
+from cachebill.sources.io.files import Stream, Unpacker, runs_of_lines
 from cachebill.sources.io.problems import Problems
 from cachebill.sources.io.sample import Sample
 from cachebill.sources.io.values import BAD_RECORD
@@ -59,6 +60,7 @@ class Log:
         self._start = start or Checkpoint("", len(head) - len(self.head), 1, "")
         self._state: object = None
         self._is_half_written = False  # the record being read
+        self.is_plain = False  # neither compressed nor in an archive
         self.followed_as = ""  # set this to the format's name to get a checkpoint
         self.checkpoint: Checkpoint | None = None
         self.fingerprinter: Fingerprinter | None = None  # set if calls should say what they `added`
@@ -136,6 +138,25 @@ class Log:
     def content(self) -> bytes:
         """The whole file, for a format that cannot be streamed."""
         return read_capped(self._stream)
+
+    def beside(self, name: str) -> bytes:
+        """The content of a file in the same folder, which may be compressed. Empty if there is none."""
+        folder = Path(self.name).parent
+        for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+            with suppress(OSError):
+                if name in (path.name, path.stem) and path.is_file():
+                    for _, _, stream in Unpacker(str(path), self._problems):
+                        return read_capped(stream)
+        return b""
+
+    def save_state(self) -> None:
+        """Make the checkpoint of a file that is not read by lines."""
+        if self.followed_as:
+            self._save(0, 1)
+
+    def reject(self) -> None:
+        """Report that the file is in no known format after all."""
+        self._problems.unrecognised.append(self.name)
 
     def skip(self, reason: object) -> None:
         """Report the record being read as broken."""
