@@ -63,7 +63,7 @@ def test_steps_come_in_order_and_with_their_size(emulator, calls):
 def test_summaries_and_side_requests_take_no_step(emulator):
     emulator.follow(SCRIPT | {"summary_tokens": 300})
     summary = ask_claude(emulator.url, [{"role": "user", "content": "Write a detailed summary."}])
-    assert (summary.usage.output_tokens, summary.stop_reason) == (300, "end_turn")
+    assert (summary.usage.output_tokens, summary.stop_reason) == (pytest.approx(300, abs=3), "end_turn")
     assert ask_claude(emulator.url, tools=()).content[0].text == ANSWER
     assert emulator.progress == {"steps": 0, "summaries": 1}
 

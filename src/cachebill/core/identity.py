@@ -161,6 +161,8 @@ def merge(first: Call, second: Call) -> Call:
     if (mine := _blanks(kept)) != (theirs := _blanks(other)):  # a shortcut: most copies agree
         pairs = zip(_BLANKS, mine, theirs, strict=True)
         known = {name: value for name, own, value in pairs if own is None or own == ""}
+        if kept.trigger:
+            known["trigger"] = kept.trigger.first_of(other.trigger)
     if kept.labels and other.labels:
         known["labels"] = other.labels | kept.labels
     return structs.replace(kept, **known)

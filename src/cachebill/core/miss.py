@@ -66,6 +66,7 @@ class Variant(StrEnum):
 class Trigger(StrEnum):
     """What an agent's log shows between a call and the one before. Of several, the first is kept."""
 
+    SUMMARY = "summary"  # the call itself asks for one, in a form that cannot read the conversation's cache
     UPDATE = "update"  # the agent's version changed
     TOOL_SEARCH = "tool_search"
     MCP = "mcp"  # a server's tools came or went
@@ -75,6 +76,9 @@ class Trigger(StrEnum):
     NOTIFICATION = "notification"  # a background task reported back
     NEW_TURN = "new_turn"  # the user wrote
     APPENDED = "appended"  # the log holds all that was sent, and that only grew
+
+    def first_of(self, other: "Trigger | None") -> "Trigger":
+        return min(self, other or self, key=list(Trigger).index)
 
 
 # The causes that a trigger can bring about.

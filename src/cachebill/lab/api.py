@@ -43,6 +43,7 @@ class ResponseOptions(Struct, frozen=True):
     streams: bool = False
     streams_usage: bool = True
     shows_thoughts: bool = False
+    compacts: bool = False  # it asks the API itself for a summary
 
 
 class ToolCall(Struct, frozen=True):
@@ -59,6 +60,7 @@ class Reply(Struct, frozen=True, kw_only=True):
     thoughts: str = ""
     is_cut: bool = False  # the output limit ended it
     tool_call: ToolCall | None = None
+    is_compaction: bool = False
 
 
 class Api(ABC):

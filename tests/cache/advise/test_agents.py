@@ -197,3 +197,24 @@ def test_captured_agents_are_known_by_their_requests(corpus):
     assert {one.client for one in findings} == {"claude-code", "codex"}
     assert not [one for one in findings if REQUEST_WORDS.search(f"{one.fix} {one.detail} {one.at}")]
     assert {"env": {"ENABLE_TOOL_SEARCH": "true"}} in [one.settings for one in findings]
+
+
+def test_a_call_that_is_recorded_twice_keeps_its_results_and_can_turn_out_to_be_a_summary(home):
+    def recorded(name, sent, read):
+        call, event = step(sent, read)
+        usage = event["payload"]["info"]["last_token_usage"]
+        return [
+            call,
+            {"type": "token_usage_record", "payload": {"response_id": name, "usage": usage}},
+            RESULT,
+            event,
+        ]
+
+    lines = [{"type": "turn_context", "payload": {"model": "gpt-5.5"}}, MESSAGE, *recorded("a", 80_000, 0)]
+    lines += [*recorded("b", 81_000, 2048), *recorded("c", 82_000, 0)]
+    lines.append({"type": "compacted", "payload": {"message": "So far.", "compaction_response_id": "c"}})
+    assert [(one.cause, one.calls) for one in findings_of(home, lines, {})] == [
+        ("compacted", 1),
+        ("provider_miss", 1),
+    ]
+    assert cachebill.audit(home / "log.jsonl").total.calls == 3

@@ -19,6 +19,7 @@ from cachebill.core.prompt import Lifetime
 from cachebill.core.usage import Tokens
 
 _BY_TRIGGER: dict[Trigger | None, Cause] = {
+    Trigger.SUMMARY: Cause.COMPACTED,
     Trigger.UPDATE: Cause.SYSTEM_CHANGED,
     Trigger.TOOL_SEARCH: Cause.TOOLS_CHANGED,
     Trigger.MCP: Cause.TOOLS_CHANGED,

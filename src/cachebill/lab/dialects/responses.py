@@ -45,7 +45,8 @@ class ResponsesApi(ChatApi):
         asked = convert(request, _Request)
         limit = 0 if find(request, ("prompt_cache_options", "prewarm")) else asked.max_output_tokens
         shows_thoughts = bool(find(request, ("reasoning", "summary")))
-        return ResponseOptions(limit, bool(asked.stream), shows_thoughts=shows_thoughts)
+        compacts = isinstance(asked.input, list) and asked.input[-1].get("type") == "compaction_trigger"
+        return ResponseOptions(limit, bool(asked.stream), shows_thoughts=shows_thoughts, compacts=compacts)
 
     def body(self, reply: Reply) -> Body:
         status = "incomplete" if reply.is_cut else "completed"
@@ -53,7 +54,9 @@ class ResponsesApi(ChatApi):
         if reply.thoughts:
             summary = [{"type": "summary_text", "text": reply.thoughts}]
             output.append({"id": f"rs_{reply.id}", "type": "reasoning", "summary": summary})
-        if reply.text:
+        if reply.is_compaction:
+            output.append({"id": f"cmp_{reply.id}", "type": "compaction", "encrypted_content": reply.text})
+        elif reply.text:
             content = [{"type": "output_text", "text": reply.text, "annotations": []}]
             message = {"id": f"msg_{reply.id}", "type": "message", "role": "assistant", "status": status}
             output.append(message | {"content": content})
@@ -93,6 +96,7 @@ def _item_events(item: Body) -> Iterator[tuple[str, Body]]:
         yield "output_item.added", {"item": item | {"arguments": ""}}
         yield "function_call_arguments.delta", named | {"delta": item["arguments"]}
         yield "function_call_arguments.done", named | {"name": item["name"], "arguments": item["arguments"]}
+    if item["type"] not in _PARTS:
         yield "output_item.done", {"item": item}
         return
     key, part_name, text_name = _PARTS[item["type"]]

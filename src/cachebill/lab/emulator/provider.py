@@ -19,9 +19,10 @@ from cachebill.catalog.exchange_rates import load_exchange_rate
 from cachebill.catalog.hosts import Host
 from cachebill.catalog.pins import check_upstream, load_pin_rules
 from cachebill.core.call import Call, Exchange
+from cachebill.core.content import Part
 from cachebill.core.errors import InputError
 from cachebill.core.money import EXACT, Money, scale, to_usd
-from cachebill.core.prompt import Prompt, PromptTree
+from cachebill.core.prompt import Block, Prompt, PromptTree
 from cachebill.core.usage import Tokens, Usage
 from cachebill.lab.api import Api, Reply, ResponseOptions
 from cachebill.lab.efforts import budget_of
@@ -47,6 +48,12 @@ class Served(Struct):
     body: Body
     options: ResponseOptions
     headers: dict[str, str] = {}
+
+
+def _size(block: Block) -> int:
+    """Unlike a client, the provider can read an encrypted summary."""
+    is_summary = any(item.part is Part.SUMMARY for item in block.items)
+    return len(block.text) if is_summary and block.text else block.size
 
 
 class Provider:
@@ -118,7 +125,7 @@ class Provider:
         """Each block is counted by itself, so a prefix has one size whatever follows it."""
         request = TokenEstimator().request(call)
         rules = self.faults.applied_to(request.rules)
-        sizes = (ceil(node.block.size / BYTES_PER_TOKEN) for node in request.path)
+        sizes = (ceil(_size(node.block) / BYTES_PER_TOKEN) for node in request.path)
         offsets = list(accumulate(sizes, initial=request.rules.hidden_prefix))[1:]
         # If hits need a cache key, each call without one goes to a different machine.
         is_stray = rules.needs_key and "cache_key" not in request.settings
@@ -130,7 +137,7 @@ class Provider:
     def _reply(self, request: Request, model: str, effort: str, options: ResponseOptions) -> Reply:
         """Under a tight output limit, reasoning is cut before text, so that short tests get an answer."""
         limit = options.output_limit
-        scripted = self.player.answer(request.path) if self.player and limit != 0 else None
+        scripted = self.player.answer(request.path, options.compacts) if self.player and limit != 0 else None
         whole, tool_call = scripted or (ANSWER, None)
         size = len(whole) + (len(tool_call.name + tool_call.arguments) if tool_call else 0)
         is_cut = limit is not None and size > limit * BYTES_PER_TOKEN
@@ -146,6 +153,7 @@ class Provider:
             text=text,
             thoughts=_THOUGHTS if reasoning and options.shows_thoughts else "",
             is_cut=is_cut,
+            is_compaction=options.compacts,
             tool_call=None if is_cut else tool_call,
         )
 

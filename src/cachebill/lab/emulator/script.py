@@ -43,11 +43,12 @@ class Player:
     def _each_step(self) -> Iterator[Step]:
         return (step for step in self._script.steps for _ in range(step.repeat))
 
-    def answer(self, path: list[Node]) -> tuple[str, ToolCall | None] | None:
+    def answer(self, path: list[Node], compacts: bool) -> tuple[str, ToolCall | None] | None:
         """The text and the tool call. None after the last step, and for a side request, as for a title."""
-        if self._asks_for_summary(path):
+        if compacts or self._asks_for_summary(path):
             self.summaries += 1
-            return _text(f"Summary {self.summaries}.", self._script.summary_tokens), None
+            # Claude Code asks again for a summary that lacks the tags.
+            return _text(f"<summary>Part {self.summaries}.", self._script.summary_tokens) + "</summary>", None
         if not any(node.block.kind == "tool" for node in path) or not (upcoming := next(self._steps, None)):
             return None
         self.played, step = upcoming

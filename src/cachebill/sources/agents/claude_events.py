@@ -85,7 +85,7 @@ class Events(Struct, gc=False, omit_defaults=True):
 
     def note(self, trigger: Trigger) -> None:
         if trigger is not Trigger.IMAGE or not self.has_image:
-            self.trigger = min(trigger, self.trigger or trigger, key=list(Trigger).index)
+            self.trigger = trigger.first_of(self.trigger)
         self.has_image |= trigger is Trigger.IMAGE
 
     def note_message(self, log: Log, content: Raw) -> None:

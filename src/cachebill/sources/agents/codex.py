@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from msgspec import Raw, Struct, convert
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 from xxhash import xxh3_64_hexdigest
 
 from cachebill.core.agents import agent_tags
@@ -81,6 +81,7 @@ class _Payload(Struct, gc=False):
     info: _Info | None = None
     thread_id: str | None = None
     response_id: str | None = None
+    compaction_response_id: object = None
     usage: object = None
     name: object = None
     namespace: object = None
@@ -140,6 +141,7 @@ class Rollout(Struct, gc=False):
     answering: datetime | float | None = None  # the input that the current call answers
     added: list[Item] = []  # since the previous call's prompt
     asked_items: int | None = None  # how many of them came before the current call's answer
+    recorded: Call | None = None  # the latest with a response id, which may turn out to have been a summary
 
     def read(self, log: Log, line: _Line) -> Call | None:
         if (payload := line.payload) is None:
@@ -160,12 +162,19 @@ class Rollout(Struct, gc=False):
             # A turn keeps the model that it began with, and the next one names its own.
             self.model = self.model or settings.model or ""
         elif line.type == "compacted":
-            self.hint, self.asked_items = Cause.COMPACTED, None
-            if log.fingerprinter:
-                self.added = [Item(Part.SUMMARY, len(payload.replacement_history or payload.message))]
+            return self._compacted(log, payload)
         elif line.type == "session_meta":
             self._open(payload, read_time(line.timestamp) or 0)
         return None
+
+    def _compacted(self, log: Log, payload: _Payload) -> Call | None:
+        """A summary in plain text was asked for without tools. Its call is stated again to say so."""
+        self.hint, self.asked_items = Cause.COMPACTED, None
+        if not log.fingerprinter:
+            return None
+        self.added = [Item(Part.SUMMARY, len(payload.replacement_history or payload.message))]
+        is_its_call = self.recorded and self.recorded.response_id == payload.compaction_response_id
+        return self.recorded if is_its_call and len(payload.message) > len('""') else None
 
     def _take(self, log: Log, line: _Line, payload: _Payload) -> None:
         if payload.role == "user" or (payload.type or "").endswith("_output"):
@@ -220,21 +229,24 @@ class Rollout(Struct, gc=False):
         if counts is None or not (counts.input_tokens or counts.output_tokens):
             return None
         written, asked, hint = read_time(line.timestamp), read_time(self.answering), self.hint
-        added = tuple(self.added[: self.asked_items])
-        self.added = self.added[len(added) :]
-        self.answering = self.hint = self.asked_items = None
         if self._is_replayed(line, written):
+            self._end_call()
             return None
         # The id is made from the counts, so a call's event and its `token_usage_record` share it.
         name = (self.session, counts.input_tokens, counts.cached_input_tokens, counts.output_tokens)
         key = xxh3_64_hexdigest(repr((name, line.type)).encode())
         times = self.seen[key] = self.seen.get(key, 0) + 1
         call_id = xxh3_64_hexdigest(repr((name, times)).encode())
+        # What stands between the two belongs to the next call.
+        is_restated = not response_id and call_id == (self.recorded and self.recorded.id)
+        added = () if is_restated else self._end_call()
         model, usage = self.model, counts.to_usage()
         tier = tier_named(self.turn_tier or self.thread_tier)
         usage.tier = "priority" if tier == "fast" else tier  # Codex's own word for it
         provider = load_provider(self.provider, model)
-        call = Call(call_id, start_of_call(asked, written), provider, model, usage, hint=hint)
+        call = Call(
+            call_id, start_of_call(asked, written), provider, model, usage, hint=None if is_restated else hint
+        )
         call.added, call.trigger = added or None, _trigger(added)
         call.session = call.thread = self.session
         call.labels = agent_tags("codex", self.branch)
@@ -245,7 +257,16 @@ class Rollout(Struct, gc=False):
         ):
             call.limits, self.limits = codex_limits(text, written), mark
         call.response_id, call.effort, call.project = response_id, self.effort, self.project
+        if response_id:
+            self.recorded = replace(call, added=None, trigger=Trigger.SUMMARY)
         return call
+
+    def _end_call(self) -> tuple[Item, ...]:
+        """Return what its prompt added."""
+        added = tuple(self.added[: self.asked_items])
+        self.added = self.added[len(added) :]
+        self.answering = self.hint = self.asked_items = None
+        return added
 
 
 def _trigger(added: tuple[Item, ...]) -> Trigger | None:
