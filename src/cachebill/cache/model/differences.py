@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import islice
 
 from cachebill.cache.thresholds import SCATTERED_BYTES, SCATTERED_SHARE, SHORT_SPAN, WORTH_A_SKETCH_BYTES
@@ -110,8 +110,10 @@ def is_shuffled(before: Block, after: Block) -> bool:
         return False
     if before.text is None or after.text is None:
         return before.sketch.masked != after.sketch.masked  # 09:12 and 09:21 have the same letters too
+    if before.text.translate(None, _DIGITS) == after.text.translate(None, _DIGITS):
+        return False
     old, new = (sorted(re.split(rb"\\n|[^\w\x80-\xff]+", text)) for text in (before.text, after.text))
-    return old == new and before.text.translate(None, _DIGITS) != after.text.translate(None, _DIGITS)
+    return old == new
 
 
 def excerpt(before: Block, after: Block) -> Excerpt | None:
@@ -178,6 +180,11 @@ def _patterns() -> list[tuple[str, re.Pattern[str]]]:
 def _value_kind(old: bytes, new: bytes, head: int) -> str:
     lead = new[max(head - _CONTEXT, 0) : head].decode(errors="ignore")
     windows = [lead + text[head : head + _CONTEXT].decode(errors="ignore") for text in (old, new)]
+    return _kind_after(lead, *windows)
+
+
+@lru_cache(maxsize=1)  # the diagnoser asks twice
+def _kind_after(lead: str, *windows: str) -> str:
     for kind, pattern in _patterns():
         if all(
             any(m.start() <= len(lead) <= m.end() for m in pattern.finditer(window)) for window in windows
@@ -197,6 +204,8 @@ def _equal_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]
 
 def equal_start(one: Sequence[object], other: Sequence[object]) -> int:
     low, high = 0, min(len(one), len(other))
+    if one[:high] == other[:high]:
+        return high
     while low < high:
         middle = (low + high + 1) // 2
         if one[low:middle] == other[low:middle]:
