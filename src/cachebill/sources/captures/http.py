@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from io import BytesIO
 from typing import Any
 
@@ -51,13 +52,19 @@ def without_secrets(url: str) -> str:
 def safe_headers(headers: Mapping[str, Any] | None) -> dict[str, str]:
     safe = {}
     for name, value in (headers or {}).items():
-        if not any(hint in name.lower() for hint in _SECRET_HINTS) or name.lower().endswith(_HARMLESS):
-            parts = value if isinstance(value, list) else [value]
-            texts = [
-                part.decode(errors="replace") if isinstance(part, bytes) else str(part) for part in parts
-            ]
-            safe[name.lower()] = ",".join(texts)
+        if _is_safe(name):
+            safe[name.lower()] = value if type(value) is str else _header_text(value)
     return safe
+
+
+@lru_cache(maxsize=1024)
+def _is_safe(name: str) -> bool:
+    return not any(hint in name.lower() for hint in _SECRET_HINTS) or name.lower().endswith(_HARMLESS)
+
+
+def _header_text(value: object) -> str:
+    parts = value if isinstance(value, list) else [value]
+    return ",".join(part.decode(errors="replace") if isinstance(part, bytes) else str(part) for part in parts)
 
 
 def _body(body: Any) -> bytes | None:
