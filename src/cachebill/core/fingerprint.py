@@ -2,7 +2,6 @@
 
 import os
 import re
-from heapq import nsmallest
 from struct import Struct as Packing
 from zlib import adler32
 
@@ -132,10 +131,8 @@ class Fingerprinter:
             keyed = self._chunk_key.copy()
             keyed.update(xxh3_128_digest(chunk.data))
             starts.setdefault(int.from_bytes(keyed.digest()), chunk.offset)
-        lowest = nsmallest(MOST_CHUNKS, starts)
-        return b"".join(
-            [_CHUNK.pack(chunk, starts[chunk]) for chunk in sorted(lowest, key=starts.__getitem__)]
-        )
+        highest = sorted(starts)[:MOST_CHUNKS][-1]
+        return b"".join([_CHUNK.pack(chunk, start) for chunk, start in starts.items() if chunk <= highest])
 
 
 def _mask_values(text: bytes) -> bytes:

@@ -19,6 +19,7 @@ from cachebill.core.prompt import Block, Level, MarkerPlan, Node, Prompt, extend
 Fetch: TypeAlias = Callable[[Collection[int]], Iterable[tuple[int, str]]]
 _RUN_ENDS = 4  # on average, a run ends after this many members
 _LONGEST_RUN = 16
+_RESUME_EVERY = 16  # blocks
 _HELD_IN_MEMORY = 300_000
 
 
@@ -63,7 +64,7 @@ class PromptWriter:
 
     def __init__(self) -> None:
         self.parts: dict[int, Node | list[int]] = {}
-        # By prompt, the unfinished run of each height, so that a longer prompt can go on from there.
+        # By prefix, the unfinished run of each height, so that a longer prompt can go on from there.
         self._open_runs: dict[int, list[list[int]]] = {}
 
     def outline(self, prompt: Prompt) -> Outline:
@@ -77,6 +78,8 @@ class PromptWriter:
             place = (crc32(node.section.encode()) << 28) + (_step(node) << 14) + node.part
             self.parts[key := (node.block.digest + place) % MODULUS] = node
             self._append(runs, key)
+            if not node.depth % _RESUME_EVERY:  # for prompts that branch off before this one's end
+                self._open_runs[node.id] = [run.copy() for run in runs]
         self._open_runs[prompt.tip.id] = runs
         parts = _packed([key for run in reversed(runs) for key in run])
         return Outline(

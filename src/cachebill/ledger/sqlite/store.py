@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC
 from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
-from sqlite3 import Connection
+from sqlite3 import SQLITE_LIMIT_VARIABLE_NUMBER, Connection
 from typing import Any
 from urllib.parse import quote
 
@@ -25,11 +26,8 @@ from cachebill.ledger.store import FIRST_PAGE, PAGE, Filters, Periods, Span, Sum
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 _SUMS = ", ".join(f"sum({name})" for name in MEASURES)
 _CALL_COLUMNS = ("moment", "tags", *COLUMNS, *MEASURES)
-_INSERT_CALL = (
-    f"INSERT INTO calls ({', '.join(_CALL_COLUMNS)}) VALUES ({', '.join('?' * len(_CALL_COLUMNS))})"
-)
-_ADD_TO_ROLLUP = f"""INSERT INTO rollups VALUES (?, ?, ?, ?{", ?" * len(MEASURES)})
-    ON CONFLICT (cube, grain, start, cell)
+_INSERT_CALL = f"INSERT INTO calls ({', '.join(_CALL_COLUMNS)})"
+_ADD_TO_ROLLUP = f"""ON CONFLICT (cube, grain, start, cell)
     DO UPDATE SET {", ".join(f"{name} = {name} + excluded.{name}" for name in MEASURES)}"""
 _DROP_EMPTY_ROLLUP = "DELETE FROM rollups WHERE (cube, grain, start, cell, calls) = (?, ?, ?, ?, 0)"
 _START, _END = "json_extract(span.value, '$[0]')", "json_extract(span.value, '$[1]')"
@@ -39,6 +37,7 @@ _ROLLUPS_OF_SPANS = f"""json_each(?) AS span CROSS JOIN rollups
 _fields = attrgetter(*FIELDS)
 _LAST_CHARACTER = "\U0010ffff"
 _ROWS_PER_STEP = 1000  # of a long job, so that no writer waits long for it
+_ROWS_PER_INSERT = 64
 _FOREVER = 10**9  # the day until which the prompt of a call without a time is kept
 
 
@@ -70,6 +69,17 @@ class SqliteStore:
         with self._file.transaction() as db:
             return db.execute(sql, parameters).fetchall()
 
+    def _insert(self, statement: str, rows: Sequence[Sequence[object]], on_conflict: str = "") -> None:
+        """Many rows at a time, since each statement takes the GIL from the application and gives it back."""
+        with self._file.transaction(writing=True) as db:
+            done, most = 0, db.getlimit(SQLITE_LIMIT_VARIABLE_NUMBER) // len(_CALL_COLUMNS)
+            while done < len(rows):
+                # Powers of two, so that few statements have to be prepared.
+                count = 1 << min(len(rows) - done, most, _ROWS_PER_INSERT).bit_length() - 1
+                marks = ",".join([f"({','.join('?' * len(rows[0]))})"] * count)
+                values = list(chain.from_iterable(rows[done : (done := done + count)]))
+                db.execute(f"{statement} VALUES {marks} {on_conflict}", values)
+
     def _entries(self, condition: str, *parameters: object) -> list[Entry]:
         with self._file.transaction() as db:
             rows = db.execute(f"SELECT entry, diagnosis FROM calls WHERE {condition}", parameters)
@@ -87,8 +97,8 @@ class SqliteStore:
         rollups = list(_roll_up(_pooled(gone + come)))
         with self._file.transaction(writing=True) as db:
             db.executemany("DELETE FROM calls WHERE record = ?", [(entry.key,) for entry in removed])
-            db.executemany(_INSERT_CALL, [_row(entry, measures) for entry, measures in come])
-            db.executemany(_ADD_TO_ROLLUP, rollups)
+            self._insert(_INSERT_CALL, [_row(entry, measures) for entry, measures in come])
+            self._insert("INSERT INTO rollups", rollups, _ADD_TO_ROLLUP)
             if removed:
                 db.executemany(_DROP_EMPTY_ROLLUP, [rollup[:4] for rollup in rollups])
 
@@ -105,8 +115,7 @@ class SqliteStore:
         return self._entries(condition, engine, count)
 
     def write_postings(self, postings: Sequence[Posting]) -> None:
-        with self._file.transaction(writing=True) as db:
-            db.executemany("INSERT OR IGNORE INTO anchors VALUES (?, ?, ?)", sorted(postings))
+        self._insert("INSERT OR IGNORE INTO anchors", sorted(postings))
 
     def postings(self, anchors: Collection[int], span: Span, count: int, earliest: bool) -> list[Posting]:
         rows = "FROM anchors WHERE moment >= ?1 AND moment < ?2 AND anchor ="
@@ -152,9 +161,10 @@ class SqliteStore:
 
     def write_parts(self, parts: dict[int, str], until: float) -> None:
         # A part is filed under the last day that needs it, so pruning need not look for its users.
-        rows = [(key, _day_of(until), body) for key, body in sorted(parts.items())]
-        with self._file.transaction(writing=True) as db:
-            db.executemany("INSERT OR REPLACE INTO prompts VALUES (?, ?, ?)", rows)
+        day = _day_of(until)
+        self._insert(
+            "INSERT OR REPLACE INTO prompts", [(key, day, body) for key, body in sorted(parts.items())]
+        )
 
     def fetch_parts(self, ids: Collection[int]) -> Iterable[tuple[int, str]]:
         return self._bodies("prompts", ids)

@@ -17,7 +17,7 @@ from cachebill.live.runtime.sigterm import defers_sigterm
 from cachebill.live.runtime.write_queue import WriteQueue
 
 _LEDGER_TIMEOUT = 1
-_SERVER_INTERVAL = 0.5  # ClickHouse makes a part of every insert, so it gets fewer and larger ones
+_INTERVAL = 0.5  # the calls are safe in the spool meanwhile, and every command empties that first
 _OWN_SECONDS = 5  # how long a batch is left to the process that wrote it
 _log = logging.getLogger("cachebill")
 
@@ -31,9 +31,8 @@ class Delivery:
         self._spool: Spool | None = None
         with Guard("ledger"):  # a malformed address
             self._spool = Spool(ledger_name(location))
-        interval = _SERVER_INTERVAL if self._is_server else None
         # The queue holds one placeholder for each call that this process has in the spool.
-        self.queue: WriteQueue[None] = WriteQueue("ledger", self._drain, sys.maxsize, self._close, interval)
+        self.queue: WriteQueue[None] = WriteQueue("ledger", self._drain, sys.maxsize, self._close, _INTERVAL)
         # Until the ledger has confirmed the key, another process may store a batch after its correction.
         self.is_provisional = True
         self._began = time.time()
