@@ -13,6 +13,7 @@ from cachebill.core.errors import InputError
 from cachebill.core.money import Money, from_usd
 from cachebill.live.adapters import httpx_adapter
 from cachebill.live.adapters.sdks import sdk_of
+from cachebill.live.runtime.call_sites import carry_sites
 from cachebill.live.runtime.interceptor import Interceptor
 
 Client = TypeVar("Client")
@@ -67,6 +68,7 @@ def _interceptor(
 ) -> Interceptor:
     if on_call is not None and (not callable(on_call) or iscoroutinefunction(on_call)):
         raise TypeError("on_call must be a plain function; it can start a task if it has to wait")
+    carry_sites()
     cap = DAILY_CAP if keep_warm_cap is None else _amount(keep_warm_cap)
     return Interceptor(
         Switches(**switches, daily_cap=cap), tags=tags, on_call=on_call, record=record, provider=provider

@@ -21,6 +21,8 @@ _TRUNCATE_ABOVE = 8 * 2**10
 _STREAM_TYPES = ("text/event-stream", "application/vnd.amazon.eventstream")
 # The id that the proxy gave to the request that it is forwarding.
 call_name: ContextVar[str | None] = ContextVar("call_name", default=None)
+# True below the layer that meters a request, as where an httpx transport sends through aiohttp.
+is_sending: ContextVar[bool] = ContextVar("is_sending", default=False)
 
 
 @defers_sigterm
@@ -46,6 +48,8 @@ class ResponseCapture:
     @contextmanager
     def sending(self, adapter: BaseAdapter[Any]) -> Iterator[Self]:
         """A request that went out but got no answer may be billed, so it counts as a call."""
+        before = is_sending.get()
+        is_sending.set(True)
         try:
             yield self
         except BaseException as error:
@@ -53,6 +57,8 @@ class ResponseCapture:
                 self._close()
             self.end(complete=False)
             raise
+        finally:
+            is_sending.set(before)  # `reset` fails where an abandoned task is collected
 
     def follow(self, adapter: BaseAdapter[Response], response: Response) -> Response:
         with Guard("metering"):

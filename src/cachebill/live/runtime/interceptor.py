@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from cachebill.app.editing.editor import Switches
 from cachebill.core.call import Call, Exchange
+from cachebill.live.runtime.call_sites import current_site, current_trace_id
 from cachebill.live.runtime.capture import ResponseCapture
 from cachebill.live.runtime.encoding import decoder_for
 from cachebill.live.runtime.faults import Guard
@@ -39,6 +40,10 @@ from cachebill.wire.redaction import redact
 _SHORT_LIVED = ("ya29.", "eyJ", "sk-ant-oat", "bedrock-api-key-")
 _JSON_OBJECT = re.compile(rb"\s*\{")
 _log = logging.getLogger("cachebill")
+# Those of `cachebill run` and then of `instrument`. Their options also apply to wrapped clients.
+process_wide: "list[Interceptor | None]" = [None, None]
+# The providers that `cachebill run --upstream` names, by base URL.
+providers_at: dict[str, str] = {}
 
 
 class _Draft(NamedTuple):
@@ -48,7 +53,7 @@ class _Draft(NamedTuple):
 
 
 class Interceptor:
-    """Meters, and optionally edits, the requests of one wrapped client or proxy."""
+    """Meters, and optionally edits, the requests of one wrapped client, proxy or process."""
 
     def __init__(
         self,
@@ -62,9 +67,9 @@ class Interceptor:
     ) -> None:
         """The application's call waits for `on_call`, while `count` may run in the background."""
         self._tags = clean_tags(tags or {})
-        self._on_call, self._count = on_call, count
+        self._on_calls, self._counts = [on_call] if on_call else [], [count] if count else []
         self._provider = provider
-        self._recorder = shared_recorder(record) if record else None
+        self._recorders = [shared_recorder(record)] if record else []
         self.meter = shared_meter()
         self._optimizer = None if switches == Switches() else shared_optimizer(self.meter, switches)
 
@@ -73,12 +78,27 @@ class Interceptor:
         twin._provider = provider
         return twin
 
+    def _with_process_options(self) -> "Interceptor":
+        merged = self
+        for outer in reversed(process_wide):
+            if outer and outer is not self:
+                merged = copy(merged)
+                merged._tags = outer._tags | merged._tags
+                merged._on_calls = _both(merged._on_calls, outer._on_calls)
+                merged._counts = _both(merged._counts, outer._counts)
+                merged._recorders = _both(merged._recorders, outer._recorders)
+                merged._provider = merged._provider or outer._provider
+                merged._optimizer = merged._optimizer or outer._optimizer
+        return merged
+
     def send(self, adapter: TransportAdapter[Response]) -> Response:
+        self = self._with_process_options()
         if (draft := self._draft(adapter)) is None:
             return adapter.send(None)
         return self._send(adapter, draft, self._plan_for(draft, partial(self._ping, adapter, draft)))
 
     async def send_async(self, adapter: AsyncTransportAdapter[Response]) -> Response:
+        self = self._with_process_options()
         if (draft := self._draft(adapter)) is None:
             return await adapter.send_async(None)
         pinger = partial(self._ping_async, adapter, draft, _running_loop())
@@ -139,13 +159,16 @@ class Interceptor:
             headers = safe_headers(request.headers)
             exchange = Exchange(
                 url=without_secrets(request.url),
-                provider=self._provider,
+                provider=self._provider or _provider_at(request.url),
                 started=time.time(),
-                request=_json_body(request),
+                request=json_body(request),
                 request_headers=headers,
                 account=self.meter.account_of(credential) if lasting else "",
                 tags=self._tags | current_tags(),
+                trace_id=current_trace_id(request.headers),
             )
+            if site := current_site():
+                exchange.call_site, exchange.function = f"{site.file}:{site.line}", site.function
             secret = [value for name, value in request.headers.items() if name.lower() not in headers]
             return _Draft(exchange, credential, secret)
         return None
@@ -165,33 +188,42 @@ class Interceptor:
             tags=(draft.exchange.tags or {}) | plan.tags or None,
         )
         done = partial(self._finish, plan, draft)
-        return ResponseCapture(exchange, plan, done, keep_text=bool(self._recorder))
+        return ResponseCapture(exchange, plan, done, keep_text=bool(self._recorders))
 
     def _finish(self, plan: SendPlan, draft: _Draft, exchange: Exchange) -> None:
         def then(call: Call) -> None:
             if plan.settle:
                 with Guard("editing"):
                     plan.settle(call)
-            if self._count:
-                self._count(call)
-            if self._recorder:
+            for count in self._counts:
+                count(call)
+            for recorder in self._recorders:
                 redacted = redact(exchange, self.meter.tree.fingerprinter, draft.secret_headers)
-                self._recorder.add(redacted, draft.credential)
+                recorder.add(redacted, draft.credential)
 
         job = Job(exchange, then)
         # The application and the autopilot need this call before the next one is made.
-        if not (self._on_call or plan.settle) or self.meter.busy_here:
+        if not (self._on_calls or plan.settle) or self.meter.busy_here:
             self.meter.submit(job)
-        elif (call := self.meter.measure(job)) and self._on_call:
-            try:
-                self._on_call(call)
-            except Exception:
-                _log.exception("cachebill: on_call raised")
+        elif call := self.meter.measure(job):
+            for on_call in self._on_calls:
+                try:
+                    on_call(call)
+                except Exception:
+                    _log.exception("cachebill: on_call raised")
         if finished.is_set() and not self.meter.busy_here:  # a later exit handler made this call
             flush()
 
 
-def _json_body(request: HttpRequest) -> bytes | None:
+def _both(own: list[Any], others: list[Any]) -> list[Any]:
+    return own + [one for one in others if one not in own]
+
+
+def _provider_at(url: str) -> str:
+    return next((name for base, name in providers_at.items() if url.startswith(base)), "")
+
+
+def json_body(request: HttpRequest) -> bytes | None:
     with Guard("reading a request"):
         body = decoder_for(request.headers.get("content-encoding", ""))(request.body or b"")
         return body if _JSON_OBJECT.match(body) else None

@@ -7,11 +7,12 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import cache, partial, wraps
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
+from cachebill.live.runtime.hooks import hook
 from cachebill.live.runtime.worker_tasks import Tag, current_task, doubtful_tags, opened, watch_tasks
 
 HEADER = "x-cachebill-tags"
@@ -103,15 +104,15 @@ def _install_hooks() -> None:
     from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
     from multiprocessing.pool import Pool
 
-    _hook(ThreadPoolExecutor, "submit", _submit)
-    _hook(ProcessPoolExecutor, "submit", _submit)
+    hook(ThreadPoolExecutor, "submit", _submit)
+    hook(ProcessPoolExecutor, "submit", _submit)
     for name in _POOL_METHODS:
-        _hook(Pool, name, _submit)
-    _hook(asyncio.Queue, "put_nowait", _put)  # `put` ends in it
-    _hook(asyncio.Queue, "get_nowait", _get_nowait)
-    _hook(asyncio.Queue, "get", _get)
+        hook(Pool, name, _submit)
+    hook(asyncio.Queue, "put_nowait", _put)  # `put` ends in it
+    hook(asyncio.Queue, "get_nowait", _get_nowait)
+    hook(asyncio.Queue, "get", _get)
     if getattr(sys.flags, "thread_inherit_context", False):
-        _hook(threading.Thread, "start", partial(_run_tagged, {}))
+        hook(threading.Thread, "start", partial(_run_tagged, {}))
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=partial(_tags.set, ()))
 
@@ -119,19 +120,9 @@ def _install_hooks() -> None:
 @cache
 def _install_anyio_hooks() -> None:
     streams = import_module("anyio.streams.memory")
-    _hook(streams.MemoryObjectSendStream, "send_nowait", _put)  # `send` begins with it
-    _hook(streams.MemoryObjectReceiveStream, "receive_nowait", _get_nowait)
-    _hook(streams.MemoryObjectReceiveStream, "receive", _get)
-
-
-def _hook(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
-    method = getattr(owner, name)
-
-    @wraps(method)
-    def hooked(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(method, *args, **kwargs)
-
-    setattr(owner, name, hooked)
+    hook(streams.MemoryObjectSendStream, "send_nowait", _put)  # `send` begins with it
+    hook(streams.MemoryObjectReceiveStream, "receive_nowait", _get_nowait)
+    hook(streams.MemoryObjectReceiveStream, "receive", _get)
 
 
 def _submit(submit: Callable[..., Any], pool: object, /, *args: Any, **kwargs: Any) -> Any:
