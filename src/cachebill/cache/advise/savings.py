@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from cachebill.cache.advise.misses import Fix, Misses
-from cachebill.cache.model.request import Request, is_modelled
+from cachebill.cache.model.request import Request, is_modelled, rules_of
 from cachebill.cache.simulate.repairs import Repair, hold_settings, set_lifetime
 from cachebill.cache.simulate.run import Recording, Scenario, simulate
 from cachebill.cache.simulate.threads import AVOIDABLE, condensed
@@ -59,6 +59,7 @@ class Savings:
     def __init__(self, recording: Recording, weight: Callable[[Call], Weight]) -> None:
         self._recording, self._weight = recording, weight
         self._known: dict[frozenset[Candidate], Money] = {}
+        self._as_sent: dict[int, Money] = {}  # by `id()` of the call
 
     def candidate(self, misses: Misses, fix: Fix) -> Candidate:
         if (scenario := fix.scenario) is None:
@@ -116,10 +117,13 @@ class Savings:
         calls = self._recording.with_prompts
         return {id(call): (call.model, call.prompt.tip.path()[0].id) for call in calls if call.prompt}
 
-    @cached_property
-    def _as_sent(self) -> dict[int, Money]:
-        results = simulate(self._recording.requests(self._recording.with_prompts))
-        return {id(result.request.call): result.cost for result in results}
+    def _bill_as_sent(self, replayed: frozenset[int]) -> None:
+        due = [call for call in self._recording.with_prompts if id(call) not in self._as_sent]
+        chosen = [call for call in due if id(call) in replayed]
+        # Only an automatic cache reads a part of another prompt's first block.
+        calls = chosen if all(rules_of(call).marked for call in chosen) else due
+        for result in simulate(self._recording.requests(calls)):
+            self._as_sent[id(result.request.call)] = result.cost
 
     def _replay(self, candidates: list[Candidate], replayed: frozenset[int]) -> Money:
         candidates = sorted(candidates, key=lambda candidate: _STAGES.get(candidate.misses.cause, 0))
@@ -132,6 +136,7 @@ class Savings:
             lifetime=next((one.lifetime for one in scenarios if one.lifetime), None),
         )
         recording, saving = self._recording, 0
+        self._bill_as_sent(replayed)
         for calls, scenario in (
             ([call for call in recording.with_prompts if id(call) in replayed], for_prompts),
             (condensed([call for call in recording.with_counters if id(call) in replayed]), for_counters),
