@@ -100,7 +100,7 @@ class Fingerprinter:
         """A stand-in for a credential, a cache key or a setting's value."""
         return self._digest(secret.encode(errors="replace")).hex()
 
-    def sketch(self, text: bytes, is_tool: bool, with_values: bool = False) -> Sketch:
+    def sketch(self, text: bytes, is_tool: bool) -> Sketch:
         # Steps are powers of two, so texts of different sizes are hashed at some common lengths.
         step = max(_SHORTEST_STEP, 1 << (len(text) // _MOST_STEPS).bit_length())
         view = memoryview(text)
@@ -116,10 +116,10 @@ class Fingerprinter:
                 b"".join([adler32(text.translate(table)).to_bytes(4)[2:] for table in _SCRAMBLES])
             ),
             chunks=self._chunks(text) if len(text) >= 2 * CHUNK_BYTES else b"",
-            values=self._values(text) if with_values else b"",
         )
 
-    def _values(self, text: bytes) -> bytes:
+    def values(self, text: bytes) -> bytes:
+        """For `Sketch.values`."""
         found: dict[int, list[bytes]] = {}
         for match in re.finditer(_VALUE, text):
             found.setdefault((match.lastindex or 1) - 1, []).append(match[0])

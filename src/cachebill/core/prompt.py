@@ -7,6 +7,7 @@ from typing import Any
 from zlib import crc32
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cachebill.core.content import Item
 from cachebill.core.fingerprint import MODULUS, Fingerprinter, Sketch
@@ -41,18 +42,25 @@ class Block(Struct, eq=False, gc=False):
     known_sketch: Sketch | None = None
     fingerprinter: Fingerprinter | None = None
     items: tuple[Item, ...] = ()  # the tools that it defines, calls or answers, or a summary
+    has_values: bool = False  # in its sketch
 
     @property
     def sketch(self) -> Sketch:
         if self.known_sketch is None:
             assert self.fingerprinter and self.text is not None
-            self.known_sketch = self.fingerprinter.sketch(
-                self.text, is_tool=self.kind == "tool", with_values=self.kind in ("text", "tool")
-            )
+            self.known_sketch = self.fingerprinter.sketch(self.text, is_tool=self.kind == "tool")
         return self.known_sketch
 
+    @property
+    def full_sketch(self) -> Sketch:
+        """With its `values`, which are slow to find, and needed only where a text is gone."""
+        if not self.has_values and self.text and self.fingerprinter and self.kind in ("text", "tool"):
+            self.known_sketch = replace(self.sketch, values=self.fingerprinter.values(self.text))
+            self.has_values = True
+        return self.sketch
+
     def forget_text(self) -> None:
-        self.known_sketch = self.sketch
+        self.known_sketch = self.full_sketch
         self.text = None
 
 

@@ -106,7 +106,7 @@ class PromptWriter:
         if isinstance(part, list):
             return json.encode(_packed(part)).decode()
         b = part.block
-        facts = (b.digest, b.size, b.level, b.role, b.kind, b.markable, b.sketch)
+        facts = (b.digest, b.size, b.level, b.role, b.kind, b.markable, b.full_sketch)
         return json.encode(_StoredBlock(*facts, part.section, _step(part), part.part, b.items)).decode()
 
 

@@ -91,7 +91,7 @@ def _new_bytes(old: bytes, new: bytes, most: int) -> int:
 
 def _sketched_difference(before: Block, after: Block) -> Difference:
     head, tail = before.sketch.shared_ends(after.sketch)
-    kind = after.sketch.changed_value(before.sketch)
+    kind = after.full_sketch.changed_value(before.full_sketch)
     if before.sketch.masked == after.sketch.masked:
         return Difference(head, after.size, True, lambda: kind or "number", is_guess=True)
     unsure = 2 * max(before.sketch.step, after.sketch.step) + SHORT_SPAN
