@@ -195,6 +195,17 @@ class Ledger:
             with self._store.transaction(writing=True):
                 self._store.write_notes(notes)
 
+    def append_journal(self, message: str) -> None:
+        """Tell the ledger's other processes something. Old messages are dropped."""
+        self._store.append_journal(message)
+
+    def journal(self, cursor: int, count: int) -> tuple[list[str], int]:
+        """The latest `count` messages after a cursor (at first 0), oldest first, and the next cursor.
+
+        A server may deliver a message more than once.
+        """
+        return self._store.journal(cursor, count)
+
     def close(self) -> None:
         self._store.close()
 

@@ -52,6 +52,11 @@ _TABLES = {
         "ReplacingMergeTree(revision) ORDER BY name",
         "cityHash64(name)",
     ),
+    "journal": (
+        {"day": "Int32", "stamp": "Int64", "message": "String"},
+        "MergeTree() PARTITION BY day ORDER BY stamp SETTINGS index_granularity = 64",
+        "intHash64(stamp)",
+    ),
 }
 # A view cannot be replaced in one step, so a migration first makes this copy of what `about` is to say.
 _NEXT_ABOUT = f"about_{FORMAT}"

@@ -1,5 +1,6 @@
 """A ledger in ClickHouse. Writers check for copies first, and ReplacingMergeTree merges any that race."""
 
+import os
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -31,6 +32,7 @@ _ROWS_PER_READ = 20_000
 _MIGRATION_ATTEMPTS = 10
 _TAG_NOTE = "tag:"
 _CURSOR_NOTE = "diagnosed:"  # then the engine. No call with a lower revision waits for it
+_JOURNAL_OVERLAP_NS = 5 * 10**9  # a message can arrive after a later one
 _CLOCK_SKEW_NS = HOUR * 10**9  # revisions are the writers' times
 
 
@@ -203,6 +205,20 @@ class ClickHouseStore:
     def write_notes(self, notes: dict[str, str]) -> None:
         self._client.insert("notes", [(name, value, time.time_ns()) for name, value in notes.items()])
 
+    def append_journal(self, message: str) -> None:
+        client, today = self._client, int(time.time() // DAY)
+        client.insert("journal", [(today, time.time_ns(), message)])
+        if not os.urandom(1)[0]:  # now and then, even where each process writes only once
+            table = client.table(stored_in("journal", self.about.cluster))
+            for (day,) in self._select("DISTINCT day", "journal", f"WHERE day < {today - 1}"):
+                for host in client.address.hosts:
+                    client.run(f"ALTER TABLE {table} DROP PARTITION {day}", host)
+
+    def journal(self, cursor: int, count: int) -> tuple[list[str], int]:
+        following = time.time_ns() - _JOURNAL_OVERLAP_NS
+        latest = f"WHERE stamp > {cursor} ORDER BY stamp DESC LIMIT {count}"
+        return [message for (message,) in reversed(self._select("message", "journal", latest))], following
+
     def prune(self, since: float, until: float) -> int:
         check_hosts(self._client, self.about.cluster)
         hours = between(since, until)
@@ -215,6 +231,7 @@ class ClickHouseStore:
             "prompts": f"month < {month_of(until)}",
         }
         conditions["anchors"] = f"micros >= {_micros(since)} AND micros < {_micros(until)}"
+        conditions["journal"] = f"stamp < {_micros(until) * 1000}"
         for table, condition in conditions.items() if dropped else ():
             self._delete(stored_in(table, self.about.cluster), condition)
         used = {key for (key,) in self._select("DISTINCT arrayJoin(tag_keys)", "calls", "")}

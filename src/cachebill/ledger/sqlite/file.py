@@ -26,6 +26,7 @@ _TABLES = {
     "prompts": {"id": "INTEGER PRIMARY KEY", "day": "INTEGER", "body": "TEXT"},
     "anchors": {"anchor": "INTEGER", "moment": "REAL", "record": "INTEGER"},
     "notes": {"name": "TEXT", "value": "TEXT"},
+    "journal": {"stamp": "INTEGER PRIMARY KEY", "message": "TEXT"},
 }
 _PRIMARY_KEYS = {"rollups": "cube, grain, start, cell", "anchors": "anchor, moment, record", "notes": "name"}
 _INDEXES = (

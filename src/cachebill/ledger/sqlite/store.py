@@ -1,5 +1,7 @@
 """A ledger in one SQLite file. Rollups change in the same transaction as the calls."""
 
+import os
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -23,6 +25,7 @@ from cachebill.ledger.rollups import DAY, GRAINS, MAIN, TAG_PREFIX, Cube, TimeSp
 from cachebill.ledger.sqlite.file import MIGRATING, SqliteFile
 from cachebill.ledger.store import FIRST_PAGE, PAGE, Filters, Periods, Span, Sums, Upgrade
 
+_JOURNAL_ROWS = 2000
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 _SUMS = ", ".join(f"sum({name})" for name in MEASURES)
 _CALL_COLUMNS = ("moment", "tags", *COLUMNS, *MEASURES)
@@ -183,6 +186,20 @@ class SqliteStore:
             db.executemany("DELETE FROM notes WHERE name = ?", [(name,) for name in notes])
             db.executemany("INSERT INTO notes VALUES (?, ?)", [note for note in notes.items() if note[1]])
 
+    def append_journal(self, message: str) -> None:
+        with self._file.transaction(writing=True) as db:
+            # Nanoseconds, which keep rising if the clock is set back.
+            stamp = "SELECT max(coalesce(max(stamp), 0) + 1, ?), ? FROM journal"
+            db.execute(f"INSERT INTO journal {stamp}", [time.time_ns(), message])
+            if not os.urandom(1)[0]:  # now and then, even where each process writes only once
+                oldest = f"SELECT stamp FROM journal ORDER BY stamp DESC LIMIT 1 OFFSET {_JOURNAL_ROWS}"
+                db.execute(f"DELETE FROM journal WHERE stamp <= ({oldest})")
+
+    def journal(self, cursor: int, count: int) -> tuple[list[str], int]:
+        sql = "SELECT stamp, message FROM journal WHERE stamp > ? ORDER BY stamp DESC LIMIT ?"
+        rows = self._query(sql, cursor, count)
+        return [message for _, message in reversed(rows)], rows[0][0] if rows else cursor
+
     def prune(self, since: float, until: float) -> int:
         dropped = 0
 
@@ -196,6 +213,7 @@ class SqliteStore:
         self._file.in_steps(drop_some)
         self._drop("prompts", "id", "day < ?", _day_of(until))
         self._drop("anchors", "anchor, moment, record", "moment >= ? AND moment < ?", since, until)
+        self._drop("journal", "stamp", "stamp < ?", until * 1e9)
         self._file.shrink()
         return dropped
 

@@ -4,8 +4,8 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cachebill.core.call import Call
@@ -58,9 +58,15 @@ class Delivery:
             self._spool.drain(self._add, others_before=max(self._began, time.time() - _OWN_SECONDS))
 
     def _add(self, calls: list[Call], catalog: str, is_provisional: bool) -> None:
+        with self.ledger() as ledger:
+            ledger.add(calls, catalog, is_provisional)
+
+    @contextmanager
+    def ledger(self) -> Iterator[Ledger]:
+        """The process's one connection, for background threads. Do not hold the meter's lock."""
         with self._lock:
             try:
-                self._open().add(calls, catalog, is_provisional)
+                yield self._open()
             except Exception:
                 self._close()  # a damaged file may be replaced before the next try
                 raise
