@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from cachebill.app.editing.effort import effort as effort
     from cachebill.app.pricing.cost import cost as cost
     from cachebill.app.profile import profile as profile
+    from cachebill.core.errors import BudgetExceeded as BudgetExceeded
     from cachebill.core.errors import CachebillError as CachebillError
+    from cachebill.live.budget import budget as budget
     from cachebill.live.runtime.process import flush as flush
     from cachebill.live.runtime.tagging import tags as tags
     from cachebill.live.warm import warm as warm
@@ -18,8 +20,10 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `import cachebill` costs an application nothing.
 _HOMES = {
+    "BudgetExceeded": "core.errors",
     "CachebillError": "core.errors",
     "audit": "app.auditing.audit",
+    "budget": "live.budget",
     "cost": "app.pricing.cost",
     "effort": "app.editing.effort",
     "flush": "live.runtime.process",

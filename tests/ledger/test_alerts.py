@@ -3,20 +3,25 @@
 import json
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from zoneinfo import ZoneInfo
 
 import pytest
+from msgspec.structs import replace
 from support.ledgers import DAY, RATES, START, missed, priced_call
+from support.weeks import HourlyTraffic, steady
 
-from cachebill.app.auditing.alerts import find_alerts, notify
+from cachebill.app.auditing.alerts import find_alerts
+from cachebill.app.auditing.webhook import load_webhook, notify
 from cachebill.app.traffic import FileTraffic
 from cachebill.core.errors import SettingsError
 from cachebill.core.miss import Cause
 from cachebill.core.money import USD
 from cachebill.core.query import Selection
 from cachebill.core.usage import Tokens
+from cachebill.ledger.open import open_ledger
 
 ALL = Selection()
 
@@ -120,18 +125,82 @@ def test_budgets_hold_for_a_tag_and_a_month(configure):
         ]"""
     )
     calls = [call for app in ("small", "big") for call in days(*[{"computed": USD}] * 14, calls=1, app=app)]
-    found = {(alert.tag, str(alert.since), alert.per_day) for alert in alerts_of(calls)}
+    found = {(one.tag, str(one.since), one.per_day) for one in alerts_of(calls) if one.kind == "budget"}
     assert found == {("app=small", "2026-10-22", USD), (None, "2026-10-31", 2 * USD)}
     assert alerts_of(calls, Selection(since=START + 8 * DAY)) == alerts_of(calls)
 
 
 @pytest.mark.parametrize(
-    "budget", ["monthly_usd = -1", "monthly_usd = nan", 'tag = "a="\nmonthly_usd = 1', "usd = 1"]
+    "budget",
+    [
+        "monthly_usd = -1",
+        "monthly_usd = nan",
+        'tag = "a="\nmonthly_usd = 1',
+        "usd = 1",
+        "enforce = true",
+        'tag = "cause"\ndaily_usd = 1\nenforce = true',
+    ],
 )
 def test_a_wrong_budget_names_its_section(configure, budget):
     configure(f"[[budgets]]\n{budget}")
     with pytest.raises(SettingsError, match="budgets"):
         alerts_of([])
+
+
+def test_a_daily_budget_is_told_once_for_each_run_of_days(configure):
+    configure('budgets = [{tag = "app", daily_usd = 1.5}]')
+    calls = days(*({"computed": usd * USD} for usd in (2, 2, 1, 1, 2, 2)), calls=1)
+    assert gist(calls) == [("budget", 24, None), ("budget", 20, 21)]
+
+
+@pytest.mark.parametrize(("limit", "kinds"), [(18, ["budget"]), (25, ["budget_forecast"]), (30, [])])
+def test_a_budget_that_will_be_passed_is_told_once_a_month(configure, limit, kinds):
+    configure(f'budgets = [{{tag = "app", monthly_usd = {limit}}}]')
+    calls = days(*[{"computed": USD}] * 31, calls=1)  # until 19 November
+    found = [alert for alert in alerts_of(calls) if alert.since.month == 11]
+    assert [alert.kind for alert in found] == kinds
+    if kinds == ["budget_forecast"]:
+        assert found[0].after == "30.00 USD expected in 2026-11"
+        assert [alert.key for alert in alerts_of(calls[:-3])] == [found[0].key]
+
+
+def test_a_new_app_is_a_spike_but_a_move_to_another_model_is_not():
+    usual = [{}] * 9
+    assert gist(days(*usual, {"model": "claude-sonnet-4-6"})) == []
+    [alert] = alerts_of(days(*usual, {}) + days(*usual, {}, calls=1000, app="new")[-1000:])
+    assert (alert.kind, alert.since.day, alert.app) == ("spend_spike", 29, None)
+
+
+def test_a_spike_hides_no_later_one_unless_it_is_weekly():
+    usual, dear = {"computed": USD // 100}, {"computed": USD}
+    calls = days(*[usual] * 9, dear, usual, usual, dear, usual, usual, usual, dear)
+    assert gist(calls) == [("spend_spike", 29, 29), ("spend_spike", 1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("case", "kind", "hour", "after"),
+    [
+        ("spend-spike", "spend_spike", 0, "2.34 USD an hour"),
+        ("evening-deploy", "hit_rate_fell", 21, "0% hit rate"),
+    ],
+)
+def test_the_last_hours_of_a_case_alert(cli, corpus, case, kind, hour, after):
+    [alert] = json.loads(cli("audit", corpus.parent / f"cases/apps/{case}.jsonl.xz", "--json").stdout)[
+        "alerts"
+    ]
+    assert (alert["kind"], alert["since"], alert["hour"], alert["after"]) == (kind, "2027-01-01", hour, after)
+
+
+@pytest.mark.parametrize("seed", range(2, 8))
+def test_nights_and_weekends_are_quiet_and_changes_in_them_are_not(seed):
+    def kinds(hours):
+        return {alert.kind for alert in find_alerts(HourlyTraffic(hours), ALL) if not alert.until}
+
+    hours = steady(seed, 21)
+    assert not any(kinds(hours[:end]) for end in range(24, len(hours), 17))
+    for factors, kind in (((29, 1), "spend_spike"), ((1, 0), "hit_rate_fell")):
+        changed = steady(seed, 21, lambda hour, factors=factors: factors if hour >= 400 else (1, 1))
+        assert any(kind in kinds(changed[:end]) for end in range(402, 480, 3))
 
 
 def test_a_ledger_raises_what_files_do(ledger, configure):
@@ -179,6 +248,56 @@ def test_a_webhook_gets_each_alert_until_it_has_accepted_it(posts, caplog):
     assert "<" not in accepted["text"]
     assert "webhook failed" in caplog.text
     assert "secret" not in caplog.text
+
+
+def test_a_fleet_posts_an_alert_once(posts, location):
+    posts.append("the one that is refused")
+    open_ledger().close()
+    alerts = alerts_of(days({"markup": 10}))
+    with ThreadPoolExecutor(4) as fleet:
+        assert any([*fleet.map(notify, [alerts] * 4)])
+    assert len(posts) == 2
+
+
+def test_a_change_that_was_told_in_the_evening_is_not_told_again_next_day(posts):
+    posts.append("the one that is refused")
+    [alert] = alerts_of(days(*[{}] * 5, {"hits": 0}))
+    notify([replace(alert, since=date(2026, 10, 24), hour=23)])
+    notify([alert])
+    assert len(posts) == 2
+
+
+@pytest.mark.parametrize(
+    ("url", "format"),
+    [
+        ("https://hooks.slack.com/services/T0/B0/x", "slack"),
+        ("https://prod-1.westeurope.logic.azure.com:443/workflows/x", "teams"),
+        ("https://a.b.environment.api.powerplatform.com/powerautomate/x", "teams"),
+        ("https://hooks.slack.com.example/x", "json"),
+    ],
+)
+def test_the_address_tells_the_format(monkeypatch, url, format):
+    monkeypatch.setenv("CACHEBILL_WEBHOOK", url)
+    assert load_webhook() == (url, format)
+
+
+@pytest.mark.parametrize("format", ["slack", "teams"])
+def test_chat_tools_get_plain_text_within_their_size_limit(posts, configure, home, format):
+    configure(f'{(home / "cachebill.toml").read_text()}\nformat = "{format}"')
+    notify(alerts_of(days({"markup": 10}, app="<!channel>" + "ü" * 900)) * 40, once=False)
+    [body] = posts
+    assert len(json.dumps(body, ensure_ascii=False, separators=",:").encode()) <= 28_000
+    if format == "slack":
+        assert body.keys() == {"text", "mrkdwn"} and "&lt;!channel&gt;" in body["text"]
+        lines = body["text"].splitlines()
+    else:
+        [attachment] = body["attachments"]
+        assert (body["type"], attachment["contentType"]) == (
+            "message",
+            "application/vnd.microsoft.card.adaptive",
+        )
+        lines = [block["inlines"][0]["text"] for block in attachment["content"]["body"]]
+    assert len(lines) > 10 and lines[-1].startswith(f"{41 - len(lines)} more")
 
 
 def test_an_audit_of_files_posts_its_alerts_and_stores_nothing(posts, cli, corpus, home):

@@ -52,6 +52,7 @@ class Host(Struct, frozen=True, forbid_unknown_fields=True):
     open_models: tuple[str, ...] = ()  # its own models that other hosts price as they like
     source: str = ""
     checked: date | None = None
+    otel_name: str = ""  # `gen_ai.provider.name` in OpenTelemetry, where it is not the id
 
     def __post_init__(self) -> None:
         try:

@@ -21,6 +21,7 @@ SECTIONS = (
     "discounts",
     "efforts",
     "hosts",
+    "metrics",
     "pins",
     "price_rules",
     "prices",

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from cachebill.app.auditing.alerts import notify
 from cachebill.app.auditing.audit import make_audit
+from cachebill.app.auditing.webhook import notify
 from cachebill.app.output_files import HTML_REPORT, check_output, open_output
 from cachebill.cli import options
 from cachebill.core.query import Selection

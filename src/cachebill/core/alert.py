@@ -1,6 +1,6 @@
-"""A lasting change in traffic that costs money."""
+"""A change in traffic that costs money."""
 
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any
@@ -16,6 +16,8 @@ class AlertKind(StrEnum):
     BILLED_ABOVE_LIST = "billed_above_list"
     MODEL_SUBSTITUTED = "model_substituted"
     BUDGET = "budget"
+    BUDGET_FORECAST = "budget_forecast"
+    SPEND_SPIKE = "spend_spike"
 
 
 class Alert(Struct, frozen=True, kw_only=True):
@@ -29,6 +31,8 @@ class Alert(Struct, frozen=True, kw_only=True):
     after: str
     likely_cause: str
     per_day: Money | None = None  # None if unknown
+    hour: int | None = None  # of `since`, where the change was found among hours
+    occasion: str = ""  # tells it from others of its kind and subject, where `since` does not
 
     @property
     def usd_per_day(self) -> Decimal | None:
@@ -41,16 +45,24 @@ class Alert(Struct, frozen=True, kw_only=True):
     @property
     def key(self) -> str:
         """Identifies the alert across runs, even when its figures change."""
-        return f"{self.kind} {self.since} {self.subject}"
+        return f"{self.kind} {self.occasion or self.since} {self.subject}"
+
+    @property
+    def keys(self) -> list[str]:
+        """Also the key that it had yesterday: a change late in a day is first found among hours."""
+        if self.kind not in (AlertKind.HIT_RATE_FELL, AlertKind.SPEND_SPIKE):
+            return [self.key]
+        return [self.key, structs.replace(self, since=self.since - timedelta(1)).key]
 
     def as_record(self) -> dict[str, Any]:
         """The keys of the JSON output and of the webhook."""
         record = structs.asdict(self)
-        del record["per_day"]
+        del record["per_day"], record["occasion"]
         return record | {"usd_per_day": None if self.usd_per_day is None else f"{self.usd_per_day:f}"}
 
     def __str__(self) -> str:
-        days = f"from {self.since} to {self.until}" if self.until else f"since {self.since}"
+        since = self.since if self.hour is None else f"{self.since} {self.hour:02}:00"
+        days = f"from {since} to {self.until}" if self.until else f"since {since}"
         money = f", {rounded_usd(self.per_day)} a day" if self.per_day else ""
         change = f"{self.before} -> {self.after}"
         return f"{self.kind} ({self.subject}) {days}{money}: {change}. {self.likely_cause}"

@@ -19,3 +19,9 @@ class LedgerError(CachebillError):
 
 class LedgerLocked(LedgerError):
     """Another process was writing for longer than we could wait."""
+
+
+class BudgetExceeded(CachebillError, RuntimeError):
+    """A call was not sent, because a hard limit is used up. The message names the budget."""
+
+    status_code = 402  # frameworks look at this to decide whether to retry

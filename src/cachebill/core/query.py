@@ -135,10 +135,12 @@ class Total(Struct, gc=False):
         return self.uncached_input_cost - self.input_cost - self.cache_read_cost - writes
 
 
-class Totals(Protocol):
-    """Sums over priced calls."""
-
+class Summable(Protocol):
     def totals(self, selection: Selection, by: Sequence[str]) -> dict[Group, Total]: ...
+
+
+class Totals(Summable, Protocol):
+    """Sums over priced calls."""
 
     def tag_keys(self) -> list[str]:
         """The names of all tags that any call has, sorted."""

@@ -69,16 +69,16 @@ def _interceptor(
     if on_call is not None and (not callable(on_call) or iscoroutinefunction(on_call)):
         raise TypeError("on_call must be a plain function; it can start a task if it has to wait")
     carry_sites()
-    cap = DAILY_CAP if keep_warm_cap is None else _amount(keep_warm_cap)
+    cap = DAILY_CAP if keep_warm_cap is None else amount_of("keep_warm_cap", keep_warm_cap)
     return Interceptor(
         Switches(**switches, daily_cap=cap), tags=tags, on_call=on_call, record=record, provider=provider
     )
 
 
-def _amount(usd: Decimal | float | str) -> Money:
+def amount_of(name: str, usd: Decimal | float | str) -> Money:
     try:
         if (amount := from_usd(str(usd))) >= 0:
             return amount
     except (ArithmeticError, ValueError):
         pass
-    raise InputError(f"keep_warm_cap must be an amount of USD such as 2.50, not {usd!r}")
+    raise InputError(f"{name} must be an amount of USD such as 2.50, not {usd!r}")

@@ -18,6 +18,11 @@ _FREE = re.compile(
     re.I,
 )
 _MODEL = re.compile(r"/model/(.+)/(?:converse|invoke)|/models/([^/:]+):|/deployments/([^/]+)|/ai/run/(.+)")
+_OPERATIONS = {
+    "embeddings": re.compile(r"(?:[eE]mbed(?:dings|Contents?)?|embed[^/]*/invoke)$"),
+    "generate_content": re.compile(r"(?:[gG]enerateContent|/generations|/edits|/transcriptions|/speech)$"),
+    "text_completion": re.compile(r"(?<!/chat)/completions$"),
+}
 _MODEL_ARN = re.compile(r"^arn:.*:(?:inference-profile|foundation-model)/")
 
 
@@ -53,6 +58,12 @@ def load_route(url: str, provider: str) -> Route:
         batch="/batches" in path,
         site=groups.get("site") or groups.get("region", ""),
     )
+
+
+def operation_of(url: str) -> str:
+    """The kind of call, as OpenTelemetry's conventions name it."""
+    path = url.partition("?")[0].rstrip("/")
+    return next((name for name, pattern in _OPERATIONS.items() if pattern.search(path)), "chat")
 
 
 @lru_cache(maxsize=1024)

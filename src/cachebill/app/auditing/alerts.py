@@ -1,51 +1,73 @@
-"""Find what changed for the worse in any traffic, and tell a webhook."""
+"""Find what changed for the worse in any traffic."""
 
-from collections.abc import Iterator, Sequence
-from datetime import datetime, time, timedelta, tzinfo
+from collections.abc import Iterator
+from datetime import date, datetime, time, timedelta, tzinfo
 from functools import partial
 
 from msgspec import structs
 
-from cachebill.billing.budgets import budget_alerts
-from cachebill.billing.days import LASTING_DAYS, Day, daily
+from cachebill.billing.budget_alerts import budget_alerts
+from cachebill.billing.days import LASTING_DAYS, Day, daily, from_day, hourly
 from cachebill.billing.drift import billed_above_list, model_substituted
+from cachebill.billing.spikes import spend_spikes
 from cachebill.cache.diagnose.drift import Shift, hit_rate_fell, ttl_changed
 from cachebill.core.alert import Alert
 from cachebill.core.money import Money
-from cachebill.core.query import Selection, Traffic
+from cachebill.core.query import Group, Selection, Summable, Total
+
+_HOURLY_DAYS = 15  # hours are watched in the last days only, which hold each weekday twice before today
 
 
-def find_alerts(traffic: Traffic, selection: Selection) -> list[Alert]:
+def find_alerts(traffic: Summable, selection: Selection) -> list[Alert]:
     """Alerts that are still active come first, sorted by cost."""
-    alerts = [*_drift(traffic, selection), *budget_alerts(traffic, selection)]
+    by_day = traffic.totals(selection, ["day", "app", "model", "provider", "requested_model"])
+    today = date.fromisoformat(max((day for day, *_ in by_day if day), default=str(date.today())))
+    recent = from_day(selection, today - timedelta(_HOURLY_DAYS - 1))
+    if (selection.since or 0) > (recent.since or 0):
+        recent = selection
+    by_hour = traffic.totals(recent, ["hour", "app", "model"])
+    alerts = [
+        *_drift(traffic, selection, by_day, by_hour, today),
+        *_spikes(by_day, by_hour, today),
+        *budget_alerts(traffic, selection, today),
+    ]
     return sorted(alerts, key=lambda alert: (alert.until is not None, -(alert.per_day or 0), alert.key))
 
 
-def notify(alerts: Sequence[Alert], once: bool = True) -> None:
-    """Post the alerts that still hold to the webhook, if there is one. Failures are logged.
-
-    With `once`, the ledger remembers what was delivered, and only the rest is sent.
-    """
-    if current := [alert for alert in alerts if alert.until is None]:
-        from cachebill.app.auditing.webhook import post
-
-        post(current, once)
-
-
-def _drift(traffic: Traffic, selection: Selection) -> Iterator[Alert]:
-    totals = traffic.totals(selection, ["day", "model", "app", "provider", "requested_model"])
-    for (model, app), days in daily(totals, 2).items():
-        own = selection.narrowed("model", [model or ""]).narrowed("app", [app or ""])
+def _drift(
+    traffic: Summable,
+    selection: Selection,
+    by_day: dict[Group, Total],
+    by_hour: dict[Group, Total],
+    today: date,
+) -> Iterator[Alert]:
+    current = {group: own for group, own in hourly(by_hour, 2).items() if (today - max(own)).days <= 1}
+    for (app, model), days in daily(by_day, 2).items():
+        blame = partial(
+            _blame, traffic, selection.narrowed("model", [model or ""]).narrowed("app", [app or ""])
+        )
         yield from ttl_changed(days, model, app)
-        yield from hit_rate_fell(days, model, app, partial(_blame, traffic, own))
+        yield from hit_rate_fell(days, current.get((app, model), {}), model, app, blame)
         yield from billed_above_list(days, model, app)
-    substituted = {group: total for group, total in totals.items() if group[-1]}
-    for (model, app, provider, requested), days in daily(substituted, 4).items():
+    substituted = {group: total for group, total in by_day.items() if group[-1]}
+    for (app, model, provider, requested), days in daily(substituted, 4).items():
         if provider and requested and model:
             yield from model_substituted(days, provider, requested, model, app)
 
 
-def _blame(traffic: Traffic, selection: Selection, shift: Shift) -> str | None:
+def _spikes(by_day: dict[Group, Total], by_hour: dict[Group, Total], today: date) -> list[Alert]:
+    """Models are added up, so that a move to another is no spike. A new app shows only among all calls."""
+    alerts: list[Alert] = []
+    for values in (1, 0):
+        hours, told = hourly(by_hour, values), list(alerts)
+        for group, days in daily(by_day, values).items():
+            for alert in spend_spikes(days, hours.get(group, {}), next(iter(group), None), today):
+                if not any(one.since <= alert.since <= (one.until or today) for one in told):
+                    alerts.append(alert)
+    return alerts
+
+
+def _blame(traffic: Summable, selection: Selection, shift: Shift) -> str | None:
     before = _daily_loss(traffic, selection, shift.before[-LASTING_DAYS:])
     after = _daily_loss(traffic, selection, shift.after[:LASTING_DAYS])
     rises = {
@@ -54,7 +76,7 @@ def _blame(traffic: Traffic, selection: Selection, shift: Shift) -> str | None:
     return max(sorted(rises), key=rises.__getitem__, default=None)
 
 
-def _daily_loss(traffic: Traffic, selection: Selection, days: list[Day]) -> dict[str, Money]:
+def _daily_loss(traffic: Summable, selection: Selection, days: list[Day]) -> dict[str, Money]:
     since, until = _bounds(days, selection.zone)
     totals = traffic.totals(structs.replace(selection, since=since, until=until), ["cause"])
     return {cause: total.lost // len(days) for (cause,), total in totals.items() if cause}

@@ -39,6 +39,8 @@ ALERTS = {
     AlertKind.BILLED_ABOVE_LIST: "Billed above list price",
     AlertKind.MODEL_SUBSTITUTED: "Another model answered",
     AlertKind.BUDGET: "Budget",
+    AlertKind.BUDGET_FORECAST: "Budget will be passed",
+    AlertKind.SPEND_SPIKE: "Spend jumped",
 }
 _RECIPES = {
     "top-level": "A marker on the last block",

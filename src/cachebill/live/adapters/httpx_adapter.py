@@ -7,6 +7,8 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
+from cachebill.core.errors import BudgetExceeded
+from cachebill.live.adapters.refusals import refused_response
 from cachebill.live.runtime.interceptor import Interceptor
 from cachebill.live.runtime.transport import (
     CannotEditError,
@@ -72,13 +74,19 @@ class Transport:
         if request.method != "POST" or _SEEN in request.extensions:
             return self._inner.handle_request(request)
         with _seen(request):
-            return self._interceptor.send(_HttpxAdapter(self._inner, request, self._sign))
+            try:
+                return self._interceptor.send(_HttpxAdapter(self._inner, request, self._sign))
+            except BudgetExceeded as error:
+                return refused_response(library_of(request), request, error)
 
     async def handle_async_request(self, request: Any) -> Any:
         if request.method != "POST" or _SEEN in request.extensions:
             return await self._inner.handle_async_request(request)
         with _seen(request):
-            return await self._interceptor.send_async(_HttpxAdapter(self._inner, request, self._sign))
+            try:
+                return await self._interceptor.send_async(_HttpxAdapter(self._inner, request, self._sign))
+            except BudgetExceeded as error:
+                return refused_response(library_of(request), request, error)
 
     def close(self) -> None:
         self._inner.close()

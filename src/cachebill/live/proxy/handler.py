@@ -11,14 +11,18 @@ from multidict import CIMultiDict
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from cachebill.app.access import TOKEN_HEADER, carries_token, names_this_machine
+from cachebill.core.errors import BudgetExceeded
 from cachebill.core.identity import CALL_HEADER, CALL_NAME_PREFIX
 from cachebill.live.adapters.aiohttp_adapter import MeteredSession
-from cachebill.live.proxy.metrics import Metrics, unstored
+from cachebill.live.adapters.refusals import NO_RETRY, refusal_body
+from cachebill.live.proxy.metrics import Metrics
 from cachebill.live.proxy.upstreams import OWN_PATHS, Upstream
 from cachebill.live.runtime import tagging
 from cachebill.live.runtime.capture import call_name
+from cachebill.live.runtime.counters import unstored
 from cachebill.live.runtime.encoding import LARGEST_BODY, readable_only
 from cachebill.live.runtime.interceptor import Interceptor
+from cachebill.live.runtime.limits import received_at
 
 # These describe one connection, not the message.
 _HOP_BY_HOP = ("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade")
@@ -77,6 +81,7 @@ class Proxy:
     ) -> web.StreamResponse:
         upstream = self._upstreams[name]
         call_name.set(own_name := CALL_NAME_PREFIX + uuid4().hex)
+        received_at.set(request.host)
         headers = _end_to_end(request.headers, _NOT_FORWARDED)
         if offered := headers.get("accept-encoding"):
             headers["accept-encoding"] = readable_only(offered)
@@ -90,6 +95,8 @@ class Proxy:
                     allow_redirects=False,
                     proxy=upstream.outbound_proxy,
                 )
+        except BudgetExceeded as error:
+            return web.json_response(refusal_body(error), status=error.status_code, headers=NO_RETRY)
         except (ClientError, TimeoutError, ValueError) as error:
             # The error's own text may hold the URL, and with it a key.
             status = 504 if isinstance(error, TimeoutError) else 502

@@ -7,19 +7,23 @@ import re
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from cachebill.app.auditing.webhook import load_webhook
 from cachebill.app.editing.editor import Switches
 from cachebill.core.call import Call, Exchange
+from cachebill.live.runtime import telemetry
+from cachebill.live.runtime.allowance import Reservation
 from cachebill.live.runtime.call_sites import current_site, current_trace_id
 from cachebill.live.runtime.capture import ResponseCapture
 from cachebill.live.runtime.encoding import decoder_for
 from cachebill.live.runtime.faults import Guard
+from cachebill.live.runtime.limits import Limits, settle
 from cachebill.live.runtime.meter import Job
 from cachebill.live.runtime.optimizer import Sender, shared_optimizer
 from cachebill.live.runtime.process import finished, flush, shared_meter, shared_recorder
@@ -50,6 +54,12 @@ class _Draft(NamedTuple):
     exchange: Exchange  # as the application wrote it
     credential: str
     secret_headers: list[str]  # the values, to be masked in a recording
+    reservation: Reservation | None  # under a hard limit
+    observers: telemetry.Observers
+
+    @property
+    def is_over_budget(self) -> bool:
+        return bool(self.reservation and self.reservation.is_spent)
 
 
 class Interceptor:
@@ -72,6 +82,13 @@ class Interceptor:
         self._recorders = [shared_recorder(record)] if record else []
         self.meter = shared_meter()
         self._optimizer = None if switches == Switches() else shared_optimizer(self.meter, switches)
+        self._limits = Limits(self.meter)
+        self._alerts = None
+        with Guard("alerts"):
+            if load_webhook()[0]:
+                from cachebill.live.runtime.alert_watch import shared_alert_watch
+
+                self._alerts = shared_alert_watch(self.meter)
 
     def for_provider(self, provider: str) -> "Interceptor":
         twin = copy(self)
@@ -95,14 +112,20 @@ class Interceptor:
         self = self._with_process_options()
         if (draft := self._draft(adapter)) is None:
             return adapter.send(None)
-        return self._send(adapter, draft, self._plan_for(draft, partial(self._ping, adapter, draft)))
+        if draft.reservation:
+            draft.reservation.wait()
+        with draft.reservation or nullcontext():
+            return self._send(adapter, draft, self._plan_for(draft, partial(self._ping, adapter, draft)))
 
     async def send_async(self, adapter: AsyncTransportAdapter[Response]) -> Response:
         self = self._with_process_options()
         if (draft := self._draft(adapter)) is None:
             return await adapter.send_async(None)
         pinger = partial(self._ping_async, adapter, draft, _running_loop())
-        return await self._send_async(adapter, draft, self._plan_for(draft, pinger))
+        if draft.reservation:
+            await draft.reservation.wait_async()
+        with draft.reservation or nullcontext():
+            return await self._send_async(adapter, draft, self._plan_for(draft, pinger))
 
     def _send(self, adapter: TransportAdapter[Response], draft: _Draft, plan: SendPlan) -> Response:
         with plan.underway():
@@ -135,7 +158,8 @@ class Interceptor:
             with Guard("keep-warm"), self._capture(draft, plan).sending(adapter) as capture:
                 adapter.drain(capture.follow(adapter, adapter.send(plan.edited)))
 
-        threading.Thread(target=send, name="cachebill ping", daemon=True).start()
+        if not draft.is_over_budget:
+            threading.Thread(target=send, name="cachebill ping", daemon=True).start()
 
     def _ping_async(
         self,
@@ -148,7 +172,7 @@ class Interceptor:
             with Guard("keep-warm"), self._capture(draft, plan).sending(adapter) as capture:
                 await adapter.drain_async(capture.follow(adapter, await adapter.send_async(plan.edited)))
 
-        if loop and loop.is_running():  # its connections belong to that loop
+        if loop and loop.is_running() and not draft.is_over_budget:  # its connections belong to that loop
             asyncio.run_coroutine_threadsafe(send(), loop)
 
     def _draft(self, adapter: BaseAdapter[Any]) -> _Draft | None:
@@ -170,7 +194,10 @@ class Interceptor:
             if site := current_site():
                 exchange.call_site, exchange.function = f"{site.file}:{site.line}", site.function
             secret = [value for name, value in request.headers.items() if name.lower() not in headers]
-            return _Draft(exchange, credential, secret)
+            if self._alerts:
+                self._alerts.start()
+            reservation = self._limits.reservation_for(exchange)
+            return _Draft(exchange, credential, secret, reservation, telemetry.current_observers())
         return None
 
     def _plan_for(self, draft: _Draft, sender: Sender) -> SendPlan:
@@ -188,7 +215,10 @@ class Interceptor:
             tags=(draft.exchange.tags or {}) | plan.tags or None,
         )
         done = partial(self._finish, plan, draft)
-        return ResponseCapture(exchange, plan, done, keep_text=bool(self._recorders))
+        capture = ResponseCapture(exchange, plan, done, keep_text=bool(self._recorders))
+        if draft.reservation:
+            draft.reservation.answer = capture
+        return capture
 
     def _finish(self, plan: SendPlan, draft: _Draft, exchange: Exchange) -> None:
         def then(call: Call) -> None:
@@ -197,22 +227,32 @@ class Interceptor:
                     plan.settle(call)
             for count in self._counts:
                 count(call)
+            telemetry.report(call, exchange.url, draft.observers)
             for recorder in self._recorders:
                 redacted = redact(exchange, self.meter.tree.fingerprinter, draft.secret_headers)
                 recorder.add(redacted, draft.credential)
 
         job = Job(exchange, then)
-        # The application and the autopilot need this call before the next one is made.
-        if not (self._on_calls or plan.settle) or self.meter.busy_here:
+        # These four need the call before the application goes on.
+        is_awaited = self._on_calls or plan.settle or draft.reservation or draft.observers.span
+        call = None
+        if not is_awaited or self.meter.busy_here:
             self.meter.submit(job)
-        elif call := self.meter.measure(job):
-            for on_call in self._on_calls:
-                try:
-                    on_call(call)
-                except Exception:
-                    _log.exception("cachebill: on_call raised")
+        else:
+            call = self.meter.measure(job)
+        if draft.reservation:
+            settle(draft.reservation, call)
+        if call:
+            self._tell(call)
         if finished.is_set() and not self.meter.busy_here:  # a later exit handler made this call
             flush()
+
+    def _tell(self, call: Call) -> None:
+        for on_call in self._on_calls:
+            try:
+                on_call(call)
+            except Exception:
+                _log.exception("cachebill: on_call raised")
 
 
 def _both(own: list[Any], others: list[Any]) -> list[Any]:

@@ -56,6 +56,11 @@ def _in_memory() -> list[WriteQueue[Any]]:
     return metering + [recorder.queue for recorder in list(_recorders.values())]
 
 
+def measure_waiting(deadline: float) -> None:
+    for meter in list(_meters.values()):
+        meter.inbox.flush(deadline)
+
+
 def flush(timeout: float = _EXIT_TIMEOUT) -> bool:
     """Wait until every finished call is in the ledger. False if some are not after `timeout` seconds.
 

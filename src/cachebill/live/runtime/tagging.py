@@ -21,6 +21,7 @@ _LONGEST = 256
 _POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 _COMMON_TAGS = "_cachebill_tags"  # a queue's attribute for the tags that all of its producers had
 
+_job_wrappers: list[Callable[[Any], Any]] = []
 _tags: ContextVar[tuple[Tag, ...]] = ContextVar("cachebill_tags", default=())
 # A task, and the inherited tags that it gave up because it may work for someone else.
 _dropped: ContextVar[tuple[object, set[Tag]]] = ContextVar("cachebill_dropped_tags")
@@ -127,10 +128,22 @@ def _install_anyio_hooks() -> None:
 
 def _submit(submit: Callable[..., Any], pool: object, /, *args: Any, **kwargs: Any) -> Any:
     if args:
-        args = (partial(_run_tagged, _values(), args[0]), *args[1:])
+        args = (_carried(args[0]), *args[1:])
     elif "func" in kwargs:
-        kwargs["func"] = partial(_run_tagged, _values(), kwargs["func"])
+        kwargs["func"] = _carried(kwargs["func"])
     return submit(pool, *args, **kwargs)
+
+
+def carry_into_jobs(wrap: Callable[[Any], Any]) -> None:
+    """`wrap` gets each job where it is given to a pool, and returns the job to run instead."""
+    _install_hooks()
+    _job_wrappers.append(wrap)
+
+
+def _carried(job: Callable[..., Any]) -> Callable[..., Any]:
+    for wrap in _job_wrappers:
+        job = wrap(job)
+    return partial(_run_tagged, _values(), job)
 
 
 def _run_tagged(values: dict[str, str], job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
