@@ -31,14 +31,14 @@ def run(bench: Bench) -> Iterator[Row]:
             waits, cpus = [], []
             for _ in range(_ROUNDS):
                 bodies = [request_body(kilobytes, all_new) for _ in range(calls)]
-                (bare_wait, bare_cpu), (wait, cpu) = _time(bare, bodies), _time(wrapped, bodies)
+                (bare_wait, bare_cpu), (wait, cpu) = time_calls(bare, bodies), time_calls(wrapped, bodies)
                 waits.append(wait - bare_wait)
                 cpus.append(cpu - bare_cpu)
             yield Row(f"wrap, {name}: added wait", "ms", statistics.median(waits) * 1000)
             yield Row(f"wrap, {name}: added CPU", "ms", statistics.median(cpus) * 1000)
 
 
-def _time(client: httpx2.Client, bodies: list[bytes]) -> tuple[float, float]:
+def time_calls(client: httpx2.Client, bodies: list[bytes]) -> tuple[float, float]:
     """The median wait for a call, and the mean CPU time of all threads."""
     waits, cpu = [], time.process_time()
     for body in bodies:
