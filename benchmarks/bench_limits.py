@@ -69,7 +69,7 @@ def _run_fleet(url: str, ledger: str) -> None:
         os.environ | {"CACHEBILL_LEDGER": ledger},
     )
     fleet = [subprocess.Popen(command, env=environment) for _ in range(16)]
-    assert not any([worker.wait() for worker in fleet])
+    assert {worker.wait() for worker in fleet} == {0}
 
 
 def _waits(bench: Bench) -> Iterator[Row]:
