@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec import json
@@ -12,10 +13,12 @@ from cachebill.app.editing.switches import Switches
 from cachebill.billing.currency import Converter
 from cachebill.billing.price import price
 from cachebill.billing.totals import select
+from cachebill.cache.simulate.context import ContextPolicy
 from cachebill.cache.simulate.policies import POLICIES
 from cachebill.cache.simulate.repairs import stable_tools
-from cachebill.cache.simulate.replay import FLOOR, LIFETIMES, Replay, compare_policies
+from cachebill.cache.simulate.replay import FLOOR, LIFETIMES, SCENARIO, Replay, compare_policies
 from cachebill.cache.simulate.run import AS_SENT, Recording, Scenario, simulate
+from cachebill.cache.simulate.what_if import WhatIf, add_scenario
 from cachebill.core.call import Call, Exchange
 from cachebill.core.errors import InputError
 from cachebill.core.identity import exchange_record, in_time_order
@@ -32,12 +35,24 @@ from cachebill.wire.exchange import read_call
 from cachebill.wire.json.raw import open_object
 
 
+@dataclass(frozen=True)
+class Changes:
+    """What the row named `scenario` does differently, besides the switches."""
+
+    context: ContextPolicy = field(default_factory=ContextPolicy)
+    drops_unused_tools: bool = False
+    model: str = ""
+    provider: str = ""
+    tier: str = ""
+
+
 def replay(
     traffic: Traffic,
     selection: Selection,
     switches: Switches | None = None,
     policies: Sequence[str] = (),
     currency: str = "USD",
+    changes: Changes | None = None,
 ) -> Replay:
     """Amounts are in `currency`, at each call's daily rate."""
     converter = Converter(currency)
@@ -45,8 +60,17 @@ def replay(
     def convert(money: Money, call: Call) -> Money:
         return money if currency == "USD" else converter.convert(money, rate_day(call))
 
-    scenario_for = partial(_scenario, switches or Switches())
-    return compare_policies(list(traffic.calls(selection)), policies, scenario_for, convert)
+    calls, switches, changes = list(traffic.calls(selection)), switches or Switches(), changes or Changes()
+    result = compare_policies(calls, policies, partial(_scenario, switches), convert)
+    if changes != Changes() or switches.effort:
+        target, target_of = (changes.model, changes.provider, changes.tier), None
+        if any(target):
+            from cachebill.app.targets import find_targets
+
+            target_of = find_targets(calls, *target, result.notes)
+        what_if = WhatIf(changes.context, changes.drops_unused_tools, target_of, switches.effort)
+        add_scenario(result, calls, what_if, _scenario(switches, SCENARIO), convert)
+    return result
 
 
 def _scenario(switches: Switches, policy: str) -> Scenario:

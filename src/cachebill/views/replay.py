@@ -1,6 +1,6 @@
 """Policies side by side."""
 
-from cachebill.cache.simulate.replay import FLOOR, Outcome, Replay
+from cachebill.cache.simulate.replay import FLOOR, SCENARIO, Outcome, Replay
 from cachebill.core.money import Money
 from cachebill.views import figures
 from cachebill.views.data import Record, money_text
@@ -16,14 +16,31 @@ def _replayed(replay: Replay, money: Money) -> Money | None:
     return money if replay.billed_input or _bill(replay, replay.billed) == 0 else None
 
 
+def _amounts(replay: Replay, outcome: Outcome) -> tuple[Money | None, ...]:
+    """The bill, its input and the saving."""
+    if not outcome.is_known:
+        return None, None, None
+    if outcome.policy == SCENARIO:  # it also changes calls that show too little for a policy
+        return tuple(_bill(replay, one) for one in (outcome.cost, outcome.input_cost, replay.saving(outcome)))
+    return (
+        _bill(replay, outcome.cost),
+        _replayed(replay, outcome.input_cost),
+        _replayed(replay, replay.saving(outcome)),
+    )
+
+
+def _saving_range(replay: Replay, outcome: Outcome) -> tuple[Money | None, ...]:
+    if outcome.cost_range is None:
+        return (_amounts(replay, outcome)[2],) * 2
+    return tuple(_bill(replay, replay.outcomes[0].cost - cost) for cost in reversed(outcome.cost_range))
+
+
 def replay_lines(replay: Replay, currency: str) -> list[str]:
     header = ("policy", f"bill {currency}", "of it input", "saves", "hit rate", "× floor")
     rows = [
         (
             outcome.policy + (f" ({figures.plural(outcome.pings, 'ping')})" if outcome.pings else ""),
-            figures.amount(_bill(replay, outcome.cost)),
-            figures.amount(_replayed(replay, outcome.input_cost)),
-            figures.amount(_replayed(replay, replay.saving(outcome))),
+            *map(figures.amount, _amounts(replay, outcome)),
             figures.percent(outcome.hit_rate),
             f"{ratio:.2f}" if (ratio := replay.times_floor(outcome)) else figures.UNKNOWN,
         )
@@ -46,13 +63,18 @@ def replay_notes(replay: Replay, currency: str) -> list[str]:
         )
     if rest := replay.calls - replay.with_prompts - replay.with_counters:
         sentences.append(
-            f"Every row has the same cost for {figures.plural(rest, 'call')} with too little to replay."
+            f"Every policy has the same cost for {figures.plural(rest, 'call')} with too little to replay."
         )
     if replay.unpriced:
         sentences.append(f"The amounts leave out {figures.plural(replay.unpriced, 'call')} without a price.")
     if any(outcome.policy == FLOOR for outcome in replay.outcomes):
         sentences.append("The floor is a lower bound for markers alone; keep-warm can go below it.")
-    return sentences
+    low, high = _saving_range(replay, replay.outcomes[-1])
+    if low != high:
+        sentences.append(
+            f"The scenario saves between {figures.amount(low)} and {figures.money(high, currency)}."
+        )
+    return [*sentences, *replay.notes]
 
 
 def policy_records(dollars: Replay, shown: Replay, currency: str) -> list[Record]:
@@ -65,14 +87,19 @@ def policy_records(dollars: Replay, shown: Replay, currency: str) -> list[Record
 
 
 def _outcome_record(replay: Replay, outcome: Outcome) -> Record:
+    cost, input_cost, saving, low, high = map(
+        money_text, _amounts(replay, outcome) + _saving_range(replay, outcome)
+    )
     return {
         "policy": outcome.policy,
-        "cost_usd": money_text(_bill(replay, outcome.cost)),
-        "input_cost_usd": money_text(_replayed(replay, outcome.input_cost)),
-        "saving_usd": money_text(_replayed(replay, replay.saving(outcome))),
+        "cost_usd": cost,
+        "input_cost_usd": input_cost,
+        "saving_usd": saving,
         "hit_rate": outcome.hit_rate,
         "times_floor": replay.times_floor(outcome),
         "pings": outcome.pings,
+        "low_usd": low,
+        "high_usd": high,
     }
 
 
@@ -84,4 +111,5 @@ def replay_record(replay: Replay) -> Record:
         "unpriced_calls": replay.unpriced,
         "billed_usd": money_text(_bill(replay, replay.billed)),
         "model_error": replay.model_error,
+        "notes": replay.notes,
     }

@@ -24,6 +24,7 @@ class Entry(Struct, gc=False, eq=False):
     step: int  # on which it was added
     added: int  # its tokens then
     tokens: int  # 0 once it has left the context
+    link: int  # the entries of one tool's call and result share it
     is_repeat: bool = False  # the context held the same content already
 
     # What `Charges` has charged, and how far.
@@ -81,7 +82,7 @@ class Context(Struct, eq=False):
         name = item.name
         if item.link:
             name = self.names[item.link] = name or self.names.get(item.link, "")
-        entry = Entry(item.part, name, item.digest, step.number, tokens, tokens)
+        entry = Entry(item.part, name, item.digest, step.number, tokens, tokens, item.link)
         if item.digest and tokens:
             entry.is_repeat = bool(self.digests.get(item.digest))
             self.digests[item.digest] += 1

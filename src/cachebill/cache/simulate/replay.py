@@ -18,7 +18,7 @@ from cachebill.core.money import Money
 from cachebill.core.prompt import Lifetime
 from cachebill.core.usage import NO_TOKENS, Tokens, sum_of_tokens
 
-FLOOR = "floor"
+FLOOR, SCENARIO = "floor", "scenario"
 LIFETIMES = {"short-lifetime": Lifetime.SHORT, "long-lifetime": Lifetime.LONG}
 POLICY_NAMES = (*POLICIES, *LIFETIMES, FLOOR)
 Convert: TypeAlias = Callable[[Money, Call], Money]  # from USD, at the rate of the call's day
@@ -31,6 +31,8 @@ class Outcome:
     input_cost: Money
     tokens: Tokens | None  # the floor is no way of sending, so it has none
     pings: int = 0
+    cost_range: tuple[Money, Money] | None = None  # where the cost rests on assumptions
+    is_known: bool = True
 
     @property
     def hit_rate(self) -> float | None:
@@ -46,6 +48,7 @@ class Replay:
     billed: Money
     billed_input: Money
     outcomes: list[Outcome] = field(default_factory=list)  # `as-sent` first
+    notes: list[str] = field(default_factory=list)  # on the scenario
 
     def saving(self, outcome: Outcome) -> Money:
         """Against the modelled bill as sent, so that the model's errors cancel out."""
@@ -53,7 +56,7 @@ class Replay:
 
     def times_floor(self, outcome: Outcome) -> float | None:
         floor = next((other.input_cost for other in self.outcomes if other.policy == FLOOR), None)
-        return outcome.input_cost / floor if floor else None
+        return outcome.input_cost / floor if floor and outcome.policy != SCENARIO else None
 
     @property
     def model_error(self) -> float | None:
