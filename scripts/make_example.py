@@ -1,6 +1,7 @@
 """Write the synthetic exchange log behind `cachebill audit --example`.
 
 A made-up shop runs four apps for a week. Three of them lose their cache, each in its own way.
+A fifth, an agent, caches well but carries every tool result to the end.
 The token counts come from the small simulation below, at four bytes a token; no provider was called.
 """
 
@@ -18,6 +19,7 @@ MONDAY = datetime(2026, 10, 5, 8, tzinfo=UTC)
 CUSTOMERS = ("acme", "globex", "initech")
 TOOLS = ("find_order", "check_stock", "quote_shipping", "issue_refund", "search_catalog")
 MARKER = {"cache_control": {"type": "ephemeral"}}
+STEPS = 70  # of the agent
 LIFETIME = timedelta(minutes=5)
 
 Json = dict[str, Any]
@@ -76,6 +78,10 @@ APPS = (
 )
 
 
+def unmarked(block: Json) -> Json:
+    return {key: value for key, value in block.items() if key not in MARKER}
+
+
 class Cache:
     """Prefixes that end at a marker can be read for five minutes."""
 
@@ -85,7 +91,7 @@ class Cache:
     def usage(self, request: Json, now: datetime) -> Json:
         content = [part for message in request["messages"] for part in message["content"]]
         blocks = [*request.get("tools", ()), *request["system"], *content]
-        prefixes = list(accumulate(block.get("text") or json.dumps(block) for block in blocks))
+        prefixes = list(accumulate(block.get("text") or json.dumps(unmarked(block)) for block in blocks))
         read = max(
             (prefix for prefix in prefixes if self._expiry.get(prefix, now) > now), key=len, default=""
         )
@@ -99,6 +105,17 @@ class Cache:
         }
 
 
+def exchange(now: datetime, tags: Json, request: Json, answer: list[Json], usage: Json) -> Json:
+    return {
+        "time": now.isoformat(),
+        "url": "https://api.anthropic.com/v1/messages",
+        "tags": tags,
+        "first_byte_ms": chance.randrange(450, 650) + usage["cache_creation_input_tokens"] // 12,
+        "request": request,
+        "response": {"type": "message", "model": request["model"], "content": answer, "usage": usage},
+    }
+
+
 def conversation(app: Any, turns: int, pause: tuple[int, int], now: datetime) -> Iterator[Json]:
     cache, history = Cache(), []
     tags = {"app": app.__name__, "customer": chance.choice(CUSTOMERS)}
@@ -107,17 +124,32 @@ def conversation(app: Any, turns: int, pause: tuple[int, int], now: datetime) ->
         request = app(now) | {"max_tokens": 1024}
         request["messages"] = [*history, {"role": "user", "content": [question | MARKER]}]
         answer = [{"type": "text", "text": f"Answer {turn}. {handbook('this order', 4)}"}]
-        usage = cache.usage(request, now)
-        yield {
-            "time": now.isoformat(),
-            "url": "https://api.anthropic.com/v1/messages",
-            "tags": tags,
-            "first_byte_ms": chance.randrange(450, 650) + usage["cache_creation_input_tokens"] // 12,
-            "request": request,
-            "response": {"type": "message", "model": request["model"], "content": answer, "usage": usage},
-        }
+        yield exchange(now, tags, request, answer, cache.usage(request, now))
         history += [{"role": "user", "content": [question]}, {"role": "assistant", "content": answer}]
         now += timedelta(seconds=chance.randrange(*pause))
+
+
+def restocking(now: datetime) -> Iterator[Json]:
+    """A tool loop. It never calls two of its tools."""
+    cache = Cache()
+    names = ("read_stock_report", "check_stock", "place_order", "issue_refund", "quote_shipping")
+    request = {"model": "claude-sonnet-4-6", "max_tokens": 1024, "tools": [tool(name) for name in names]}
+    request["system"] = [{"type": "text", "text": handbook("restocking", 100), **MARKER}]
+    history: list[Json] = []
+    last: Json = {"type": "text", "text": f"Restock every shelf for {now:%A}."}
+    for step in range(STEPS):
+        name = chance.choices(names[:3], (5, 3, 2))[0]
+        query = {"query": f"shelf {step}"}
+        answer = [{"type": "tool_use", "id": f"toolu_{now:%d}_{step}", "name": name, "input": query}]
+        sent = request | {"messages": [*history, {"role": "user", "content": [last | MARKER]}]}
+        yield exchange(now, {"app": "restocking"}, sent, answer, cache.usage(sent, now))
+        history += [{"role": "user", "content": [last]}, {"role": "assistant", "content": answer}]
+        lines = chance.randrange(220, 380) if name == names[0] else chance.randrange(2, 12)
+        rows = (
+            f"Shelf {step}, bin {n}: {n * 7 % 40} units in stock, and {n % 9} on order." for n in range(lines)
+        )
+        last = {"type": "tool_result", "tool_use_id": answer[0]["id"], "content": "\n".join(rows)}
+        now += timedelta(seconds=chance.randrange(4, 20))
 
 
 def main() -> None:
@@ -130,6 +162,7 @@ def main() -> None:
             app, turns, pause, MONDAY + timedelta(days=day, hours=4 * number, minutes=chance.randrange(120))
         )
     ]
+    lines += restocking(MONDAY + timedelta(days=4, hours=9))
     lines.sort(key=lambda line: line["time"])
     text = "".join(json.dumps({"id": f"example-{n}"} | line) + "\n" for n, line in enumerate(lines, 1))
     TARGET.write_bytes(lzma.compress(text.encode()))

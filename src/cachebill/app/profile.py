@@ -11,9 +11,9 @@ from itertools import islice
 from typing import TypeVar
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from cachebill.app.report import CAVEAT_KEYS, Breakdown, Sums, average_rate
+from cachebill.app.history import whole_threads
+from cachebill.app.report import CAVEAT_KEYS, Breakdown, Sums
 from cachebill.app.selection import make_selection
 from cachebill.app.traffic import FileTraffic, open_traffic
 from cachebill.billing.currency import Converter
@@ -40,7 +40,6 @@ _ITEM_KEYS: dict[str, Callable[[Part, str], str]] = {
 OWN_KEYS = (*_ITEM_KEYS, "subagent")
 CONTEXT_SIZES = (10_000, 50_000, 100_000, 200_000, 400_000)
 _PAGE = 2000
-_MOST_THREADS = 500  # in one query
 
 
 class Row(Struct):
@@ -125,7 +124,7 @@ def make_profile(
             band.calls, band.cost = band.calls + 1, band.cost + (step.call.cost or 0)
 
     breakdown = Breakdown(traffic, selection, CAVEAT_KEYS, converter)
-    total, rate = breakdown.total.usd, _average_rate(breakdown.total)
+    total, rate = breakdown.total.usd, breakdown.total.rate
     cells: dict[Group, Charge] = defaultdict(Charge)
     shown: dict[Group, Money] = defaultdict(int)
     unused: dict[Group, Charge] = defaultdict(Charge)
@@ -162,10 +161,6 @@ def make_profile(
         rate,
         [*breakdown.caveats(), *converter.notes],
     )
-
-
-def _average_rate(sums: Sums) -> Fraction:
-    return average_rate([Sums(replace(sums.usd, lost=0), replace(sums.shown, lost=0))])
 
 
 def _subagent(call: Call) -> str:
@@ -210,5 +205,4 @@ def _queries(traffic: Traffic, selection: Selection) -> Iterator[Iterable[Call]]
         return
     yield traffic.calls(selection.narrowed("thread", [""])) if "thread" not in dict(selection.where) else ()
     threads = [thread for (thread,) in traffic.totals(selection, ["thread"]) if thread]
-    for start in range(0, len(threads), _MOST_THREADS):
-        yield traffic.calls(everything.narrowed("thread", threads[start : start + _MOST_THREADS]))
+    yield from whole_threads(traffic, selection, threads)

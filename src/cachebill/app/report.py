@@ -20,6 +20,11 @@ class Sums(Struct):
     usd: Total
     shown: Total  # the same, with each call's money converted at its own day's rate
 
+    @property
+    def rate(self) -> Fraction:
+        """The average exchange rate of the cost."""
+        return Fraction(self.shown.cost or 1, self.usd.cost or 1)
+
 
 class Breakdown:
     """The answer to one grouped query, which can be regrouped by any of its keys."""

@@ -1,10 +1,10 @@
 """Find the model, host and tier that a scenario names, for each call's own."""
 
 from collections import defaultdict
-from fractions import Fraction
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from fractions import Fraction
 
 from cachebill.app.pricing.prices import Offer, known_host, look_up
 from cachebill.billing.price import load_tariff

@@ -11,6 +11,7 @@ from cachebill.core.alert import Alert
 from cachebill.core.miss import Finding
 from cachebill.core.money import Money
 from cachebill.core.query import Total
+from cachebill.core.recommendation import Recommendation
 from cachebill.core.usage import Rates
 
 # The ECB publishes nothing from Good Friday to Easter Monday.
@@ -20,9 +21,10 @@ _AMOUNTS = {
     + ["lost", "billed", "listed"],
     Rates: list(Rates.__struct_fields__),
     Finding: ["lost", "saving"],
+    Recommendation: ["saving", "low", "high"],
     Alert: ["per_day"],
 }
-S = TypeVar("S", Total, Rates, Finding, Alert)
+S = TypeVar("S", Total, Rates, Finding, Recommendation, Alert)
 
 
 def converted(record: S, rate: Fraction) -> S:

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct, convert
 
-from cachebill.catalog.files import read_shipped
+from cachebill.catalog.files import nested, read_shipped
 from cachebill.core.call import Call
 from cachebill.core.prompt import Lifetime
 
@@ -146,13 +146,7 @@ def _change(client: str, values: dict[str, Any], effect: str = "", tokens: int =
     row = client_named(client)
     if not values or row.config is None:
         return None
-    settings: dict[str, Any] = {}
-    for key, value in values.items():
-        *tables, name = key.split(".")
-        inner = settings
-        for table in tables:
-            inner = inner.setdefault(table, {})
-        inner[name] = value
+    settings = nested(values)
     form = '"{}": {}' if row.config.file.endswith(".json") else "{} = {}"
     shown = " and ".join(_spelled(form, key, value) for key, value in values.items())
     sentence = f"Set {shown} in {row.name}'s {row.config.file}" + (f", {effect}." if effect else ".")

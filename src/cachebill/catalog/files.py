@@ -22,3 +22,15 @@ def replace_file(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def nested(values: dict[str, Any]) -> dict[str, Any]:
+    """Turn dotted keys into tables within tables."""
+    tables: dict[str, Any] = {}
+    for key, value in values.items():
+        *path, name = key.split(".")
+        inner = tables
+        for table in path:
+            inner = inner.setdefault(table, {})
+        inner[name] = value
+    return tables

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 
 # The summaries are here so that `--help` imports no command.
 _COMMANDS = {
-    "audit": "The bill, what the cache lost, and alerts (the default).",
+    "audit": "The bill, and which change saves how much (the default).",
     "report": "Totals by day, model, tag and more.",
     "profile": "The bill by what the prompts held.",
     "calls": "One row per call, or one call in full.",
     "check": "Fail a build when requests break the cache.",
-    "replay": "The same traffic under other cache policies.",
+    "replay": "The same traffic under other cache policies, contexts or models.",
     "plan": "The cost of a workload that does not exist yet.",
     "proxy": "Meter live traffic from any language.",
     "ui": "Serve the local dashboard.",

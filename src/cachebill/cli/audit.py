@@ -16,7 +16,7 @@ from cachebill.views.terminal import notes, show
 
 @click.command("audit")
 @options.paths_or_example
-@click.option("--all", "in_full", is_flag=True, help="Show every model, finding and alert.")
+@click.option("--all", "in_full", is_flag=True, help="Show every recommendation, model, finding and alert.")
 @click.option(
     "--html",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -34,7 +34,7 @@ def command(
     currency: str,
     output: str,
 ) -> None:
-    """The bill, then what the cache lost and what a fix saves, then alerts.
+    """The bill and its largest parts, what to change and what that saves, then cache misses and alerts.
 
     PATH is a log file, an archive, a folder or - for standard input; nothing of it is stored. Without
     one, the ledger is read, with what is new in your coding agents' logs.

@@ -5,6 +5,8 @@ from zlib import crc32
 
 from msgspec import Struct
 
+from cachebill.core.money import Money
+
 # An image counts about 1,500 tokens, however many bytes encode it.
 MEDIA_BYTES = 6000
 # Shorter content is cheap to repeat, so it gets no fingerprint.
@@ -35,6 +37,14 @@ class Item(Struct, frozen=True, omit_defaults=True, gc=False):
     name: str = ""  # of the tool. A result may leave it to its call
     link: int = 0  # equal for a tool's call and its result
     digest: int = 0  # a keyed fingerprint of long content
+
+
+class Share(Struct, frozen=True):
+    """A part of the bill."""
+
+    part: Part
+    name: str
+    cost: Money
 
 
 def link_of(call_id: object) -> int:

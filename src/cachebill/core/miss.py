@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from cachebill.core.money import Money, to_usd_or_none
+from cachebill.core.recommendation import Kind
 
 # Raise this when the diagnoser would judge stored calls differently. Ledgers then diagnose them again.
 ENGINE = 2
@@ -164,7 +165,8 @@ class Finding(Struct):
     tags: dict[str, str] = {}  # the values that most of its calls share
     client: str = ""  # the coding agent that made the calls
     trigger: Trigger | None = None  # what its log shows right before most of them
-    settings: dict[str, Any] | None = None  # the fix, as that agent's own settings
+    settings: dict[str, Any] | None = None  # the fix, as that agent's own settings or as request fields
+    kind: Kind = Kind.CACHE_FIX  # of the fix
     call_sites: list[str] = []  # `file:line`, commonest first
 
     @property

@@ -11,10 +11,12 @@ from cachebill.core.usage import TOKEN_KINDS
 from cachebill.views import figures
 from cachebill.views.data import Record, finding_record, money_text, write_findings_csv
 from cachebill.views.findings import finding_lines, loss
+from cachebill.views.recommendations import part_lines, recommendation_lines, recommendation_record
 from cachebill.views.report import first_byte, sums_record
 from cachebill.views.terminal import bold, dim, notes, paragraph, side_by_side, table
 
-_MODELS, _FINDINGS, _ALERTS = 6, 4, 2  # as many as fit a screen
+_SCREEN = 40  # lines
+_MODELS, _RECOMMENDATIONS, _FINDINGS, _ALERTS = 6, 4, 4, 2  # at most, without --all
 _CSV_COLUMNS = ("cause", "calls", "at", "offset", "lost_usd", "saving_usd", "fix", "detail")
 
 
@@ -24,6 +26,12 @@ def audit_record(audit: Audit) -> Record:
     total["lost_usd"] = money_text(lost_in(audit.total, audit.findings))
     return {
         "total": total | {"autopilot_saving_usd": money_text(if_rated(audit.total.autopilot_saving))},
+        "forecast_usd": money_text(audit.forecast),
+        "parts": [
+            {"part": one.part, "name": one.name or None, "cost_usd": money_text(one.cost)}
+            for one in audit.parts
+        ],
+        "recommendations": _recommendation_records(audit),
         "findings": _finding_records(audit),
         "saving_usd": money_text(audit.saving),
         "alerts": [alert.as_record() for alert in audit.alerts],
@@ -46,6 +54,15 @@ def audit_record(audit: Audit) -> Record:
     }
 
 
+def _recommendation_records(audit: Audit) -> list[Record]:
+    records = [recommendation_record(one, audit.total.cost) for one in audit.recommendations]
+    if (currency := audit.shown.currency) != "USD":
+        for record, shown in zip(records, audit.shown.recommendations, strict=True):
+            amounts = {name: money_text(getattr(shown, name)) for name in ("saving", "low", "high")}
+            record.update(amounts, currency=currency)
+    return records
+
+
 def _finding_records(audit: Audit) -> list[Record]:
     records = [finding_record(finding) for finding in audit.findings]
     if (currency := audit.shown.currency) != "USD":
@@ -63,18 +80,23 @@ def audit_lines(audit: Audit, in_full: bool = False) -> list[str]:
     total, currency = audit.shown.total, audit.shown.currency
     span = " to ".join(dict.fromkeys(audit.days[:1] + audit.days[-1:]))
     cost = "Unknown cost" if total.cost_usd is None else figures.money(total.cost, currency)
-    return [
-        f"{bold(cost)} for {figures.plural(total.calls, 'call')}{span and f', {span}'}",
+    forecast = audit.shown.forecast
+    month = f"; this month will come to about {figures.money(forecast, currency)}" if forecast else ""
+    advice = audit.shown.recommendations[: None if in_full else _RECOMMENDATIONS]
+    left_out = len(audit.recommendations) - len(advice)
+    top = [
+        f"{bold(cost)} for {figures.plural(total.calls, 'call')}{span and f', {span}'}{month}",
         *notes([note for note in audit.notes if note not in audit.coverage_notes]),
+        *part_lines(audit.parts, audit.total.cost),
+        *(["", *recommendation_lines(advice, left_out, total.cost, currency)] if advice else []),
         "",
         *side_by_side(_kind_table(total, currency), _model_table(audit, in_full)),
-        "",
         *(line for sentence in _summary(audit) for line in paragraph(sentence)),
         "",
-        *_findings(audit, in_full),
-        *(line for note in audit.coverage_notes for line in paragraph(note)),
-        *_alerts(audit, in_full),
     ]
+    bottom = [*(line for note in audit.coverage_notes for line in paragraph(note)), *_alerts(audit, in_full)]
+    room = None if in_full else _SCREEN - len(top) - len(bottom)
+    return [*top, *_findings(audit, room, {one.finding for one in advice}), *bottom]
 
 
 def _kind_table(total: Total, currency: str) -> list[str]:
@@ -134,7 +156,8 @@ def without_findings(audit: Audit) -> str:
     return "The calls that could be diagnosed show no cache miss that cost money."
 
 
-def _findings(audit: Audit, in_full: bool) -> list[str]:
+def _findings(audit: Audit, room: int | None, recommended: set[int | None]) -> list[str]:
+    """As many as fit into `room` lines, and at least one. A fix that is recommended is not said twice."""
     shown = audit.shown
     if not shown.findings:
         return [without_findings(audit)]
@@ -142,9 +165,13 @@ def _findings(audit: Audit, in_full: bool) -> list[str]:
     if shown.saving and shown.saving > 0:
         heading += f" The fixes together save {figures.money(shown.saving, shown.currency)}."
     lines = [bold(heading)]
-    for number, finding in enumerate(shown.findings[: None if in_full else _FINDINGS], 1):
-        lines += finding_lines(finding, number, shown.currency)
-    if (rest := shown.findings[_FINDINGS:]) and not in_full:
+    rest = list(shown.findings)
+    for at, finding in enumerate(shown.findings):
+        own = finding_lines(finding, at + 1, shown.currency, with_fix=at not in recommended)
+        if at and room is not None and (at == _FINDINGS or len(lines) + len(own) + (len(rest) > 1) > room):
+            break
+        lines, rest = lines + own, rest[1:]
+    if rest:
         lost = known_sum(finding.lost for finding in rest)
         lines.append(dim(f"{len(rest)} more, {loss(lost, shown.currency)}; --all shows them."))
     return lines

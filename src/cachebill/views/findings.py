@@ -12,7 +12,7 @@ _INDENT = "   "
 _NAMED_SITES = 3
 
 
-def finding_lines(finding: Finding, number: int, currency: str = "USD") -> list[str]:
+def finding_lines(finding: Finding, number: int, currency: str = "USD", with_fix: bool = True) -> list[str]:
     after = f" ({finding.trigger.replace('_', ' ')})" if finding.trigger else ""
     lost = loss(finding.lost, currency)
     title = bold(
@@ -23,7 +23,7 @@ def finding_lines(finding: Finding, number: int, currency: str = "USD") -> list[
         *(paragraph(site_list(finding.call_sites), _INDENT, "from    ") if finding.call_sites else ()),
         *(paragraph(tag_list(finding.tags), _INDENT, "tags    ") if finding.tags else ()),
         *(_change(finding.excerpt) if finding.excerpt else paragraph(finding.detail, _INDENT)),
-        *paragraph(finding.fix, _INDENT, "fix     "),
+        *(paragraph(finding.fix, _INDENT, "fix     ") if with_fix else ()),
     ]
 
 

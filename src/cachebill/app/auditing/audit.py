@@ -1,10 +1,11 @@
-"""The bill, what the cache lost, and alerts."""
+"""The bill, what to change, what the cache lost, and alerts."""
 
 from collections.abc import Mapping
 from contextlib import closing
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from fractions import Fraction
+from math import inf
 from pathlib import Path
 
 from msgspec import Struct
@@ -16,10 +17,13 @@ from cachebill.app.report import CAVEAT_KEYS, Breakdown, Sums, average_rate
 from cachebill.app.selection import make_selection
 from cachebill.app.traffic import open_traffic
 from cachebill.billing.currency import Converter, converted
+from cachebill.billing.forecast import month_end_forecast
 from cachebill.core.alert import Alert
+from cachebill.core.content import Share
 from cachebill.core.miss import Finding
 from cachebill.core.money import Money, known_sum, to_usd_or_none
 from cachebill.core.query import Selection, Total, Traffic
+from cachebill.core.recommendation import Recommendation
 from cachebill.sources.io.files import PathLike
 
 EXAMPLE = Path(__file__).with_name("example.jsonl.xz")
@@ -33,6 +37,8 @@ class Shown(Struct):
     findings: list[Finding]
     alerts: list[Alert]
     saving: Money | None
+    recommendations: list[Recommendation]
+    forecast: Money | None
 
     @property
     def lost(self) -> Money | None:
@@ -56,6 +62,9 @@ class Audit(Struct):
     days: list[str]  # that have calls, in order
     notes: list[str]  # caveats on the figures, and then `coverage_notes`
     shown: Shown
+    parts: list[Share]  # the three largest of the bill
+    recommendations: list[Recommendation]  # largest saving first
+    forecast: Money | None  # of the running month's cost, where the selection holds all of it so far
     warnings: list[str] = []  # on what could not be read
     undiagnosed: list[Undiagnosed] = []  # the dearest first
     coverage_notes: list[str] = []  # `undiagnosed` in words, and other reasons for a low hit rate
@@ -101,6 +110,7 @@ def make_audit(traffic: Traffic, selection: Selection, currency: str = "USD") ->
         own = [groups[name] for finding in findings for name in finding.miss_groups if name in groups]
         return average_rate(own or [breakdown.total])
 
+    days = {day: sums for (day,), sums in breakdown.by("day").items() if day}
     paying = [finding for finding in reviewed.findings if (finding.saving or 0) > 0]
     shown = Shown(
         currency,
@@ -108,6 +118,8 @@ def make_audit(traffic: Traffic, selection: Selection, currency: str = "USD") ->
         [converted(finding, rate_of([finding])) for finding in reviewed.findings],
         converted_alerts(alerts, converter),
         reviewed.saving and round(reviewed.saving * rate_of(paying)),
+        [converted(one, breakdown.total.rate) for one in reviewed.recommendations],
+        _forecast(selection, {day: sums.shown.cost for day, sums in days.items()}),
     )
     undiagnosed = find_undiagnosed(breakdown)
     coverage_notes = [*map(str, undiagnosed), *explain_low_hits(breakdown)]
@@ -118,12 +130,25 @@ def make_audit(traffic: Traffic, selection: Selection, currency: str = "USD") ->
         saving=reviewed.saving,
         models={model: sums for (model,), sums in breakdown.by("model").items()},
         efforts={effort: sums for (effort,), sums in breakdown.by("effort").items()},
-        days=[day for (day,) in breakdown.by("day") if day],
+        days=list(days),
         notes=[*breakdown.caveats(), *reviewed.notes, *converter.notes, *coverage_notes],
         shown=shown,
+        parts=reviewed.parts,
+        recommendations=reviewed.recommendations,
+        forecast=_forecast(selection, {day: sums.usd.cost for day, sums in days.items()}),
         undiagnosed=undiagnosed,
         coverage_notes=coverage_notes,
     )
+
+
+def _forecast(selection: Selection, costs: dict[str, Money]) -> Money | None:
+    now = datetime.now(selection.zone)
+    start = now.replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+    is_cut = (selection.since or 0) > start.timestamp() or (selection.until or inf) < now.timestamp()
+    by_day = {date.fromisoformat(day): cost for day, cost in costs.items()}
+    if is_cut or not any(cost for day, cost in by_day.items() if start.date() <= day <= now.date()):
+        return None
+    return month_end_forecast(by_day, now.date())
 
 
 def converted_alerts(alerts: list[Alert], converter: Converter) -> list[Alert]:

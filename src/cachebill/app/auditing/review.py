@@ -1,4 +1,4 @@
-"""The findings of a selection. Those of a ledger are remembered until its calls or the prices change."""
+"""The findings and advice for a selection. A ledger's are remembered until its calls or prices change."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -12,10 +12,12 @@ from cachebill.catalog.files import replace_file
 from cachebill.catalog.prices import catalog_version
 from cachebill.catalog.settings import load_settings
 from cachebill.core.call import Call
+from cachebill.core.content import Share
 from cachebill.core.identity import record_key
 from cachebill.core.miss import Finding, Weight
 from cachebill.core.money import Money
 from cachebill.core.query import Selection, Total, Traffic
+from cachebill.core.recommendation import Recommendation
 from cachebill.ingest.repricing import PricedLedger
 
 if TYPE_CHECKING:
@@ -26,13 +28,15 @@ class Reviewed(Struct):
     findings: list[Finding]  # largest loss first
     saving: Money | None  # of all fixes that pay, replayed together
     notes: list[str]
+    parts: list[Share] = []  # the largest of the bill
+    recommendations: list[Recommendation] = []  # largest saving first
     state: str = ""  # a hash of the totals and settings for which this result is valid
 
 
 def review_traffic(traffic: Traffic, selection: Selection, totals: dict[str | None, Total]) -> Reviewed:
     """`totals` are the selection's, by miss group."""
     if not isinstance(traffic, PricedLedger):
-        return _review(list(traffic.calls(selection)))
+        return _review(traffic, selection, totals, list(traffic.calls(selection)))
     path = _memo_path(traffic.ledger.name, selection)
     rules = load_settings().section("cache_rules", object, None)
     installed = Path(__file__).stat().st_mtime_ns
@@ -72,22 +76,30 @@ def _review_ledger(ledger: PricedLedger, selection: Selection, totals: dict[str 
 
     count = sum(total.calls for total in totals.values())
     if (calls := whole_selection(ledger, selection, count)) is not None:
-        return _review(calls)
+        return _review(ledger, selection, totals, calls)
     calls, weights, keys = sample(ledger, selection)
-    reviewed = _review(calls, weights, keys)
-    if reviewed.saving is not None:
+    reviewed = _review(ledger, selection, totals, calls, weights, keys)
+    if reviewed.saving is not None or reviewed.recommendations:
         reviewed.notes.insert(0, f"Savings are estimated from a replay of {len(weights):,} of the calls.")
     return reviewed
 
 
 def _review(
-    calls: list[Call], weights: dict[str, Weight] | None = None, keys: "dict[Cell, Cell] | None" = None
+    traffic: Traffic,
+    selection: Selection,
+    totals: dict[str | None, Total],
+    calls: list[Call],
+    weights: dict[str, Weight] | None = None,
+    keys: "dict[Cell, Cell] | None" = None,
 ) -> Reviewed:
+    from cachebill.app.auditing.advice import advise
     from cachebill.billing.gaps import find_gaps
     from cachebill.cache.advise.findings import review
 
     result = review(calls, weights, keys)
-    reviewed = Reviewed(result.findings, result.saving, [])
+    bill = sum(total.cost for total in totals.values())
+    advice = advise(traffic, selection, calls, weights, result.findings, bill)
+    reviewed = Reviewed(result.findings, result.saving, [], *advice)
     priced = [
         call for call in calls if call.computed is not None and (not weights or record_key(call) in weights)
     ]

@@ -20,6 +20,7 @@ from cachebill.core.identity import record_key
 from cachebill.core.miss import Cause, Excerpt, Finding, Weight
 from cachebill.core.money import Money
 from cachebill.core.prompt import Level, Node
+from cachebill.core.recommendation import Kind
 
 _MOST_FAULTS = 3  # one behind another
 _ITSELF, _NOTHING = Weight(1, 1), Weight(0, 0)
@@ -158,8 +159,11 @@ def _finding(best: Candidate, savings: Savings, weight: Callable[[Call], Weight]
     finding.tags = _common_tags(misses.calls, weight)
     finding.call_sites = _call_sites(misses.calls, weight)
     finding.detail, finding.value_kind = fix.detail or describe(misses), miss.value_kind
+    finding.settings = fix.settings
+    if misses.cause is Cause.EXPIRED:
+        finding.kind = Kind.KEEP_WARM if fix.scenario and fix.scenario.keep_warm else Kind.LIFETIME
     if misses.agent:
-        finding.client, finding.trigger, finding.settings = misses.agent, trigger_of(misses), fix.settings
+        finding.client, finding.trigger = misses.agent, trigger_of(misses)
         finding.at = miss.at if miss.at.endswith("]") else None  # otherwise it is a field of the request
     elif misses.is_told_by_prompts:
         finding.detail += f" This is the application that sent {misses.worst.id or 'these calls'}."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from cachebill.cache.advise.misses import Fix, Misses, duration
 from cachebill.cache.model.request import Request
@@ -36,15 +37,16 @@ def expiry_fixes(misses: Misses) -> list[Fix]:
     can_last_longer = bool(rules.long_seconds) and misses.miss.variant != Variant.LONGEST
     if all(call.miss and (call.miss.pause or 0) > max(rules.long_seconds, _IDLE) for call in misses.calls):
         return [Fix("Nothing to change: these pauses are too long for any lifetime.")]
-    options = list(_longer_lifetimes(misses)) if can_last_longer else []
+    longer = _longer_lifetimes(misses) if can_last_longer else ()
+    options: list[tuple[str, Scenario, dict[str, Any]]] = [(*one, {"ttl": rules.long_name}) for one in longer]
     if rules.prewarms and misses.dialect == "anthropic":
-        options.append((_KEEP_WARM, Scenario(keep_warm=DAILY_CAP)))
+        options.append((_KEEP_WARM, Scenario(keep_warm=DAILY_CAP), {"keep_warm": True}))
     call = misses.worst
     usual = rules_for(call.provider, call.model, call.started)
     if call.usage and call.usage.retention == "in_memory" and usual.lingers_seconds > rules.lingers_seconds:
-        options.append((_RETAIN, Scenario(repairs=(lambda: best_rules,))))
+        options.append((_RETAIN, Scenario(repairs=(lambda: best_rules,)), {"prompt_cache_retention": "24h"}))
     if options:
-        return [Fix(text, scenario, is_wide=True) for text, scenario in options]
+        return [Fix(text, scenario, is_wide=True, settings=settings) for text, scenario, settings in options]
     if rules.long_seconds and misses.dialect and Lifetime.LONG not in rules.lifetimes(misses.dialect):
         return [
             Fix(f"Only the Responses API offers the lifetime of {rules.long_name}. Move these calls to it.")

@@ -30,7 +30,7 @@ class Fix:
     enough_percent: int = (
         100  # it is preferred to later fixes if it saves this much of what the best one does
     )
-    settings: dict[str, Any] | None = None  # where it is a change to a coding agent's own settings
+    settings: dict[str, Any] | None = None  # a coding agent's own settings, or else request fields
 
 
 def repaired(text: str, make_repair: Callable[[], Repair]) -> Fix:

@@ -48,6 +48,7 @@ class Step(Struct, gc=False):
     is_compacted: bool = False  # a summary has replaced the history
     summary: int = 0  # the tokens of that summary's own text, where known
     opening: int = 0  # the tokens that a compaction leaves in place
+    instructions: int = 0  # those of them that are tools and system prompt
     tools: dict[str, int] = {}  # the tokens of each definition
 
 
@@ -58,6 +59,7 @@ class Context(Struct, eq=False):
     prompt: int = 0
     last: Call | None = None
     opening: int = 0
+    instructions: int = 0
     tools: dict[str, int] = {}
     counted: int = _GUESSED_TOKENS
     measured: int = _GUESSED_BYTES
@@ -74,7 +76,7 @@ class Context(Struct, eq=False):
 
     def end(self, step: Step) -> Step:
         self.prompt, self.last = step.prompt, step.call
-        step.opening, step.tools = self.opening, self.tools
+        step.opening, step.instructions, step.tools = self.opening, self.instructions, self.tools
         return step
 
     def entry(self, step: Step, item: Item, tokens: int) -> Entry:

@@ -2,11 +2,12 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from itertools import takewhile
 
 from msgspec import Struct
 
 from cachebill.cache.model.request import TokenEstimator, is_plain
-from cachebill.cache.profile.context import Context, Entry, Step, shares
+from cachebill.cache.profile.context import INSTRUCTION_PARTS, Context, Entry, Step, shares
 from cachebill.cache.thresholds import SUMMARY_TOKENS, THROWAWAY_BLOCKS
 from cachebill.core.call import Call
 from cachebill.core.content import REPEAT_BYTES, Item, Part
@@ -14,6 +15,7 @@ from cachebill.core.prompt import Level, Node
 from cachebill.core.usage import Tokens
 
 _ROLES = {"assistant": Part.ASSISTANT, "system": Part.INSTRUCTIONS, "tool": Part.TOOL_RESULT}
+_OPENS = (*INSTRUCTION_PARTS, Part.USER)  # the task belongs to the opening, as in an agent's log
 _MOST_COUNTS = 500_000
 _RECENT = 32  # conversations among which a summary's origin is sought
 _SEARCHED_BLOCKS = 200
@@ -130,10 +132,15 @@ class PromptFollower:
             for node, entries in zip(path, kept, strict=True)
         ]
         start = sum(node.block.level is not Level.MESSAGES for node in path)
-        context.opening = sum(entry.tokens for _, entries in conversation.blocks[:start] for entry in entries)
+        context.instructions = sum(
+            entry.tokens for _, entries in conversation.blocks[:start] for entry in entries
+        )
         if hidden:
             conversation.blocks.insert(start, (0, [context.entry(step, Item(Part.UNKNOWN, 0), hidden)]))
         context.entries = [entry for _, entries in conversation.blocks for entry in entries if entry.tokens]
+        context.opening = sum(
+            one.tokens for one in takewhile(lambda one: one.part in _OPENS, context.entries)
+        )
         context.tools = {one.name: one.tokens for one in context.entries if one.part is Part.TOOL_DEFINITION}
         step.summary = sum(entry.tokens for entry in step.new if entry.part is Part.SUMMARY)
         step.is_compacted = bool(step.summary) and step.growth < 0

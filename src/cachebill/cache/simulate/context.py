@@ -144,7 +144,9 @@ class _Run:
             size, shift = step.prompt + self._shift, self._shift
             is_plain = size <= limit and step.growth >= 0 and not self._regrowth and not policy.without_tools
             # Most calls only read fewer tokens, at the same prices.
-            only_reads = not shift or (tokens.cache_read + min(shift, 0) > self._start and turn.above < size <= turn.up_to)
+            only_reads = not shift or (
+                tokens.cache_read + min(shift, 0) > self._start and turn.above < size <= turn.up_to
+            )
             if not (is_plain and only_reads) or (policy.restart_at and step.call.cause is Cause.EXPIRED):
                 yield self._change(turn, turns[at - 1])
                 continue
@@ -181,6 +183,8 @@ class _Run:
         self._size = sent.prompt
         if policy.clear_at:
             self._note_results(step)
+        if step.number == 1:
+            return self._first_call(turn, tokens)
         edited = self._clear(step) if 0 < policy.clear_at < self._size else None
         is_restart = 0 < policy.restart_at < self._size and call.cause is Cause.EXPIRED
         if (is_restart or 0 < policy.compact_at < self._size) and (
@@ -194,11 +198,24 @@ class _Run:
         if edited is not None:
             read, edits = min(sent.cache_read, self._readable(step, edited)), 1
             sent = self._resized(turn, tokens, self._start, self._shift, self._shift, read)
-        input_cost, cost = reprice(call, turn.tokens, sent)
-        input_cost += side_input - (call.rates.input_cost(turn.tokens) if call.rates else 0)
+        change = _sent_as(turn, sent)
         return Change(
-            call, cost + side_cost - (call.cost or 0), input_cost, sent + side - _input(turn.tokens), edits
+            call, change.cost + side_cost, change.input_cost + side_input, change.tokens + side, edits
         )
+
+    def _first_call(self, turn: Turn, tokens: Tokens) -> Change:
+        """A log can begin within a conversation, which the policy would have kept short all along."""
+        step, limit, size = turn.step, self._policy.compact_at, self._size
+        if 0 < self._policy.clear_at < size:
+            self._clear(step)
+        if (
+            0 < limit < self._size
+            and size - self._opening(step) > self._compaction.kept
+            and self._restart(step) is not None
+        ):
+            since = (size - limit) % max(limit - self._size, 1)
+            self._size, self._shift, self._regrowth = self._size + since, self._shift + since, 0
+        return _sent_as(turn, self._resized(turn, tokens, self._start, self._shift, self._shift))
 
     def _skip_compaction(self, turn: Turn, before: Turn, tokens: Tokens) -> int | None:
         """The context goes on from the call before. Returns what is read of it, if the cache was working."""
@@ -287,7 +304,11 @@ class _Run:
             marked = [
                 mark.depth for mark in marks_of(call.prompt.plan, path, rules) if mark.depth < len(start)
             ]
-            tokens = opening * start[marked[-1]].end // max(start[-1].end, 1) if marked else 0
+            tokens = (
+                (step.instructions - self._dropped) * start[marked[-1]].end // max(start[-1].end, 1)
+                if marked
+                else 0
+            )
         else:
             tokens = round(opening * self._compaction.opening_read)
         return tokens if tokens >= rules.minimum else 0
@@ -313,6 +334,13 @@ class _Run:
         if tokens.cache_write_long and tokens.cache_write_short:
             long_end = min(max(moved(tokens.cache_read + tokens.cache_write_long, shift), read), cached)
         return Tokens(prompt - cached, read, cached - long_end, long_end - read)
+
+
+def _sent_as(turn: Turn, sent: Tokens) -> Change:
+    call = turn.step.call
+    input_cost, cost = reprice(call, turn.tokens, sent)
+    before = call.rates.input_cost(turn.tokens) if call.rates else 0
+    return Change(call, cost - (call.cost or 0), input_cost - before, sent - _input(turn.tokens))
 
 
 def _input(tokens: Tokens) -> Tokens:

@@ -12,6 +12,7 @@ from cachebill.cache.simulate.compactions import calibrate, real_compactions
 from cachebill.cache.simulate.context import Change, ContextPolicy, Conversation
 from cachebill.catalog.clients import client_of
 from cachebill.catalog.context import Compactions
+from cachebill.core.call import Call
 
 CASES = ("dear", "usual", "cheap")  # of compactions, so the savings rise
 # Without requests, a first prompt that is this many times the usual one holds a history too.
@@ -25,6 +26,7 @@ class Sender:
     client: str
     app: str
     steps: dict[Context, list[Step]] = field(default_factory=lambda: defaultdict(list))
+    calls: list[Call] = field(default_factory=list)  # in time order
     tools: ToolUse = field(default_factory=ToolUse)
 
     @cached_property
@@ -64,5 +66,6 @@ def senders_of(steps: Iterable[Step]) -> list[Sender]:
             key = client, "" if client else call.tags.get("app", "")
             sender = known[step.context] = senders.setdefault(key, Sender(*key))
         sender.steps[step.context].append(step)
+        sender.calls.append(call)
         sender.tools.add(step)
     return list(senders.values())

@@ -1,0 +1,71 @@
+"""The largest parts of the bill and the recommendations, from one walk through the conversations."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from itertools import chain
+
+from cachebill.app.auditing.hosts import cheaper_hosts
+from cachebill.app.history import whole_threads
+from cachebill.cache.profile.charges import Charges
+from cachebill.cache.profile.context import Step
+from cachebill.cache.profile.steps import steps_of
+from cachebill.cache.recommend.caching import from_findings, shorter_lifetime
+from cachebill.cache.recommend.context import shorter_contexts
+from cachebill.cache.recommend.judging import Scale, ranked
+from cachebill.cache.simulate.conversations import senders_of
+from cachebill.core.call import Call
+from cachebill.core.content import Part, Share
+from cachebill.core.identity import in_time_order, record_key
+from cachebill.core.miss import Finding, Weight
+from cachebill.core.money import Money
+from cachebill.core.query import Selection, Traffic
+from cachebill.core.recommendation import Kind, Recommendation
+
+_PARTS = 3
+_NONE = Weight(0, 0)
+
+
+def advise(
+    traffic: Traffic,
+    selection: Selection,
+    calls: list[Call],
+    weights: dict[str, Weight] | None,
+    findings: Sequence[Finding],
+    bill: Money,
+) -> tuple[list[Share], list[Recommendation]]:
+    """`calls` are the selected ones, or with `weights` a sample of them. They are in time order."""
+    threads = sorted({call.thread for call in calls if call.thread and not call.prompt})
+    if threads and (weights or selection.where or selection.since is not None):
+        weights = weights or {record_key(call): Weight() for call in calls}
+        history = chain.from_iterable(whole_threads(traffic, selection, threads))
+        calls = in_time_order(list({record_key(call): call for call in chain(history, calls)}.values()))
+    times = weights or {}
+    weight = (lambda call: times.get(record_key(call), _NONE).money) if times else None
+    return _advise(calls, findings, Scale(bill, weight))
+
+
+def _advise(
+    calls: list[Call], findings: Sequence[Finding], scale: Scale
+) -> tuple[list[Share], list[Recommendation]]:
+    """Calls without weight only shape the contexts of the others."""
+    weight = scale.weight
+    charges = Charges[Fraction | int](lambda call: weight(call) or None if weight else 1)
+
+    def charged() -> Iterator[Step]:
+        for step in steps_of(calls, charges.close):
+            charges.add(step)
+            yield step
+
+    found = list(from_findings(findings))
+    wants_longer = {(one.client, one.app) for one in found if one.kind is not Kind.CACHE_FIX}
+    for sender in senders_of(charged()):
+        found += shorter_contexts(sender, scale)
+        if (sender.client, sender.app) not in wants_longer:
+            found += shorter_lifetime(sender, scale)
+    found += cheaper_hosts(calls, scale)
+    costs: Counter[tuple[Part, str]] = Counter()
+    for (times, part, name), charge in charges.cells.items():
+        # One tool's definition is small, but all of them together may not be.
+        costs[part, "" if part is Part.TOOL_DEFINITION else name] += round(charge.cost * times)
+    return [Share(*key, cost) for key, cost in costs.most_common(_PARTS) if cost > 0], ranked(found, scale)
