@@ -38,7 +38,7 @@ def test_new_prompts_still_compare_with_the_stored_ones(folder):
         assert [node.id for node in old] == [node.id for node in new]
         for then, now in zip(old, new, strict=True):
             stored = {name: value for name, value in asdict(then.block.sketch).items() if value}
-            assert stored.items() <= asdict(now.block.sketch).items()
+            assert stored.items() <= asdict(now.block.full_sketch).items()
 
 
 def test_an_old_ledger_can_be_audited_and_replayed(cli, folder):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from math import inf
 from typing import NamedTuple, Self
@@ -24,7 +25,7 @@ from cachebill.ledger.entry import (
 )
 from cachebill.ledger.grouping import TotalsQuery
 from cachebill.ledger.merging import Stored, changed_calls, changed_entries
-from cachebill.ledger.prompts import Fetch, PromptLoader, PromptWriter
+from cachebill.ledger.prompts import PromptLoader, PromptWriter
 from cachebill.ledger.repricing import note_catalog, reprice, stale_days
 from cachebill.ledger.rollups import DAY
 from cachebill.ledger.store import PAGE, Store
@@ -47,10 +48,11 @@ class Ledger:
         self.key = key  # for `PromptTree`, so that fingerprints compare with the stored ones
         store.migrate(self._upgrade)
 
-    def _upgrade(self, rows: list[tuple[int, str, str]], old_parts: Fetch) -> None:
+    def _upgrade(self, rows: list[tuple[int, str, str]]) -> None:
         from cachebill.ledger.format_1 import read_rows
 
         prompts = PromptWriter()
+        old_parts = partial(self._store.fetch_parts, table="parts")
         old = read_rows([facts for format, facts, _ in rows if format == 1], old_parts)
         for entry in old:
             entry.outline = prompts.outline(entry.call.prompt) if entry.call.prompt else None

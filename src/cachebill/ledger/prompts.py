@@ -6,6 +6,7 @@ fixed position. A change therefore makes new runs only around itself, even at th
 
 import struct
 from collections.abc import Callable, Collection, Iterable, Iterator
+from operator import attrgetter
 from typing import TypeAlias
 from zlib import crc32
 
@@ -47,6 +48,7 @@ class _StoredBlock(Struct, omit_defaults=True, gc=False):
     items: tuple[Item, ...] = ()
 
 
+_beside_blocks = attrgetter(*Outline.__struct_fields__[1:])  # a `Prompt` has these in the same order
 _decode_part = json.Decoder(_StoredBlock | bytes).decode
 
 
@@ -82,15 +84,7 @@ class PromptWriter:
                 self._open_runs[node.id] = [run.copy() for run in runs]
         self._open_runs[prompt.tip.id] = runs
         parts = _packed([key for run in reversed(runs) for key in run])
-        return Outline(
-            parts,
-            prompt.plan,
-            prompt.dialect,
-            prompt.settings,
-            prompt.held_by_server,
-            prompt.traits,
-            prompt.agent,
-        )
+        return Outline(parts, *_beside_blocks(prompt))
 
     def _append(self, runs: list[list[int]], key: int) -> None:
         for height, run in enumerate(runs):
@@ -145,15 +139,7 @@ class PromptLoader:
             tip = self._extended(None, outline.parts)
         except KeyError:
             return None  # pruned while we were reading
-        return Prompt(
-            tip,
-            outline.plan,
-            outline.dialect,
-            outline.settings,
-            outline.held_by_server,
-            outline.traits,
-            outline.agent,
-        )
+        return Prompt(tip, *_beside_blocks(outline))
 
     def _extended(self, tip: Node | None, keys: bytes) -> Node:
         for key in _keys(keys):

@@ -8,7 +8,6 @@ from cachebill.core.query import Group
 from cachebill.ledger.anchors import Posting
 from cachebill.ledger.entry import FORMAT, Entry
 from cachebill.ledger.measures import Measures
-from cachebill.ledger.prompts import Fetch
 from cachebill.ledger.rollups import Cube, TimeSpan
 
 PAGE = 4000  # calls per transaction, so that no writer waits long
@@ -19,8 +18,8 @@ Filters: TypeAlias = dict[str, list[str]]
 Span: TypeAlias = tuple[float, float]  # of moments, without its end
 Periods: TypeAlias = dict[Group, list[TimeSpan]]
 Sums: TypeAlias = Iterable[tuple[Group, Sequence[str], Measures]]  # period, values of the keys, sums
-# Stores rows again in today's format. It gets their format, facts and diagnosis, and format 1's parts.
-Upgrade: TypeAlias = Callable[[list[tuple[int, str, str]], Fetch], None]
+# Stores rows again in today's format. It gets their format, facts and diagnosis.
+Upgrade: TypeAlias = Callable[[list[tuple[int, str, str]]], None]
 
 
 class Store(Protocol):
@@ -67,7 +66,8 @@ class Store(Protocol):
 
     def write_parts(self, parts: dict[int, str], until: float) -> None: ...
 
-    def fetch_parts(self, ids: Collection[int]) -> Iterable[tuple[int, str]]: ...
+    def fetch_parts(self, ids: Collection[int], table: str = "prompts") -> Iterable[tuple[int, str]]:
+        """Format 1 kept its parts in the table `parts`."""
 
     def notes(self, prefix: str) -> dict[str, str]:
         """The notes whose names have this prefix, keyed by the rest of the name."""

@@ -61,7 +61,7 @@ class ClickHouseStore:
             old = f"""FINAL WHERE hour >= {run[0].number} AND hour <= {run[-1].number}
                 AND entry != '' AND format < {FORMAT} LIMIT {_ROWS_PER_READ}"""
             while rows := self._select("greatest(format, 1), entry, diagnosis", "calls", old):
-                upgrade([tuple(row) for row in rows], lambda ids: self._bodies("parts", ids))
+                upgrade([tuple(row) for row in rows])
         finish_migration(client, about)
         self.about = about._replace(version=FORMAT)
 
@@ -184,10 +184,7 @@ class ClickHouseStore:
     def write_parts(self, parts: dict[int, str], until: float) -> None:
         self._client.insert("prompts", [(month_of(until), key, body) for key, body in parts.items()])
 
-    def fetch_parts(self, ids: Collection[int]) -> Iterable[tuple[int, str]]:
-        return self._bodies("prompts", ids)
-
-    def _bodies(self, table: str, ids: Collection[int]) -> Iterable[tuple[int, str]]:
+    def fetch_parts(self, ids: Collection[int], table: str = "prompts") -> Iterable[tuple[int, str]]:
         return [(key, body) for key, body in self._lookup("id, body", table, "id", ids, "")]
 
     def _lookup(

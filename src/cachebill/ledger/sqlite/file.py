@@ -51,7 +51,7 @@ _EXPLANATIONS = {
 
 class SqliteFile:
     def __init__(self, path: Path, timeout: float) -> None:
-        self._path, self._timeout = path, timeout
+        self.name, self._timeout = str(path), timeout
         self._lock = RLock()
         with self._explained():
             create_private(path)
@@ -103,9 +103,9 @@ class SqliteFile:
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
         if tables and owner != _APPLICATION_ID:
-            raise LedgerError(f"{self._path} is another program's database. Point CACHEBILL_LEDGER elsewhere")
+            raise LedgerError(f"{self.name} is another program's database. Point CACHEBILL_LEDGER elsewhere")
         if version > FORMAT:
-            raise LedgerError(newer_schema(str(self._path), version))
+            raise LedgerError(newer_schema(self.name, version))
         return int(version)
 
     @contextmanager
@@ -145,9 +145,9 @@ class SqliteFile:
         except (sqlite3.Error, OSError) as error:
             explanation = _EXPLANATIONS.get(_code(error), f"cannot be used: {error}")
             kind = LedgerLocked if _code(error) == sqlite3.SQLITE_BUSY else LedgerError
-            raise kind(f"the ledger {self._path} {explanation}") from error
+            raise kind(f"the ledger {self.name} {explanation}") from error
         except msgspec.DecodeError as error:
-            raise LedgerError(f"the ledger {self._path} {_EXPLANATIONS[sqlite3.SQLITE_CORRUPT]}") from error
+            raise LedgerError(f"the ledger {self.name} {_EXPLANATIONS[sqlite3.SQLITE_CORRUPT]}") from error
 
     def in_steps(self, step: Callable[[sqlite3.Connection], object]) -> None:
         """Repeat a short transaction until it returns nothing. Other writers get their turn in between."""

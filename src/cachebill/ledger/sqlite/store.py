@@ -4,12 +4,10 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from datetime import UTC
 from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
-from pathlib import Path
 from sqlite3 import SQLITE_LIMIT_VARIABLE_NUMBER, Connection
 from typing import Any
 from urllib.parse import quote
@@ -44,37 +42,30 @@ _ROWS_PER_INSERT = 64
 _FOREVER = 10**9  # the day until which the prompt of a call without a time is kept
 
 
-class SqliteStore:
-    def __init__(self, path: Path, timeout: float) -> None:
-        self.name = str(path)
-        self._file = SqliteFile(path, timeout)
-
+class SqliteStore(SqliteFile):
     def migrate(self, upgrade: Upgrade) -> None:
         def upgrade_some(db: Connection) -> bool:
             # Upgraded rows go to the end of the table, so the next old ones are always at its start.
             old = f"FROM calls WHERE ifnull(format, 1) < {FORMAT} ORDER BY rowid LIMIT {_ROWS_PER_STEP}"
             if rows := db.execute(f"SELECT rowid, ifnull(format, 1), entry, diagnosis {old}").fetchall():
                 db.execute(f"DELETE FROM calls WHERE rowid {_IN_LIST}", [_json([row[0] for row in rows])])
-                upgrade([row[1:] for row in rows], lambda ids: self._bodies("parts", ids))
+                upgrade([row[1:] for row in rows])
                 return True
             db.execute("DROP TABLE IF EXISTS parts")
             self.write_notes({MIGRATING: ""})
             return False
 
         if self.notes(MIGRATING):
-            self._file.in_steps(upgrade_some)
-            self._file.shrink()
-
-    def transaction(self, writing: bool = False) -> AbstractContextManager[object]:
-        return self._file.transaction(writing)
+            self.in_steps(upgrade_some)
+            self.shrink()
 
     def _query(self, sql: str, *parameters: object) -> list[Any]:
-        with self._file.transaction() as db:
+        with self.transaction() as db:
             return db.execute(sql, parameters).fetchall()
 
     def _insert(self, statement: str, rows: Sequence[Sequence[object]], on_conflict: str = "") -> None:
         """Many rows at a time, since each statement takes the GIL from the application and gives it back."""
-        with self._file.transaction(writing=True) as db:
+        with self.transaction(writing=True) as db:
             done, most = 0, db.getlimit(SQLITE_LIMIT_VARIABLE_NUMBER) // len(_CALL_COLUMNS)
             while done < len(rows):
                 # Powers of two, so that few statements have to be prepared.
@@ -84,7 +75,7 @@ class SqliteStore:
                 db.execute(f"{statement} VALUES {marks} {on_conflict}", values)
 
     def _entries(self, condition: str, *parameters: object) -> list[Entry]:
-        with self._file.transaction() as db:
+        with self.transaction() as db:
             rows = db.execute(f"SELECT entry, diagnosis FROM calls WHERE {condition}", parameters)
             return [decode_entry(*row) for row in rows]
 
@@ -98,7 +89,7 @@ class SqliteStore:
         gone = [(entry, negated(measures_of(entry.call))) for entry in removed]
         come = [(entry, measures_of(entry.call)) for entry in added]
         rollups = list(_roll_up(_pooled(gone + come)))
-        with self._file.transaction(writing=True) as db:
+        with self.transaction(writing=True) as db:
             db.executemany("DELETE FROM calls WHERE record = ?", [(entry.key,) for entry in removed])
             self._insert(_INSERT_CALL, [_row(entry, measures) for entry, measures in come])
             self._insert("INSERT INTO rollups", rollups, _ADD_TO_ROLLUP)
@@ -124,7 +115,7 @@ class SqliteStore:
         rows = "FROM anchors WHERE moment >= ?1 AND moment < ?2 AND anchor ="
         nearest = f"SELECT * {rows} ?3 ORDER BY moment {'ASC' if earliest else 'DESC'} LIMIT {count}"
         present = f"SELECT value FROM json_each(?3) WHERE EXISTS (SELECT 1 {rows} value)"
-        with self._file.transaction() as db:
+        with self.transaction() as db:
             found = db.execute(present, (*span, _json(sorted(anchors)))).fetchall()
             return [Posting(*row) for (one,) in found for row in db.execute(nearest, (*span, one))]
 
@@ -169,10 +160,7 @@ class SqliteStore:
             "INSERT OR REPLACE INTO prompts", [(key, day, body) for key, body in sorted(parts.items())]
         )
 
-    def fetch_parts(self, ids: Collection[int]) -> Iterable[tuple[int, str]]:
-        return self._bodies("prompts", ids)
-
-    def _bodies(self, table: str, ids: Collection[int]) -> Iterable[tuple[int, str]]:
+    def fetch_parts(self, ids: Collection[int], table: str = "prompts") -> Iterable[tuple[int, str]]:
         return self._query(f"SELECT id, body FROM {table} WHERE id {_IN_LIST}", _json(list(ids)))
 
     def notes(self, prefix: str) -> dict[str, str]:
@@ -182,12 +170,12 @@ class SqliteStore:
         }
 
     def write_notes(self, notes: dict[str, str]) -> None:
-        with self._file.transaction(writing=True) as db:
+        with self.transaction(writing=True) as db:
             db.executemany("DELETE FROM notes WHERE name = ?", [(name,) for name in notes])
             db.executemany("INSERT INTO notes VALUES (?, ?)", [note for note in notes.items() if note[1]])
 
     def append_journal(self, message: str) -> None:
-        with self._file.transaction(writing=True) as db:
+        with self.transaction(writing=True) as db:
             # Nanoseconds, which keep rising if the clock is set back.
             stamp = "SELECT max(coalesce(max(stamp), 0) + 1, ?), ? FROM journal"
             db.execute(f"INSERT INTO journal {stamp}", [time.time_ns(), message])
@@ -210,11 +198,11 @@ class SqliteStore:
             dropped += len(page)
             return len(page)
 
-        self._file.in_steps(drop_some)
+        self.in_steps(drop_some)
         self._drop("prompts", "id", "day < ?", _day_of(until))
         self._drop("anchors", "anchor, moment, record", "moment >= ? AND moment < ?", since, until)
         self._drop("journal", "stamp", "stamp < ?", until * 1e9)
-        self._file.shrink()
+        self.shrink()
         return dropped
 
     def _drop(self, table: str, key: str, condition: str, *values: float) -> None:
@@ -223,13 +211,10 @@ class SqliteStore:
         search = f"SELECT {key} FROM {table} WHERE ({key}) > ({marks}) AND {condition} ORDER BY {key} LIMIT ?"
         after = [-1] * len(key.split())
         while rows := self._query(search, *after, *values, _ROWS_PER_STEP):
-            with self._file.transaction(writing=True) as db:
+            with self.transaction(writing=True) as db:
                 delete = f"DELETE FROM {table} WHERE ({key}) = ({marks}) AND {condition}"
                 db.executemany(delete, [(*row, *values) for row in rows])
             after = rows[-1]
-
-    def close(self) -> None:
-        self._file.close()
 
 
 def _json(value: object) -> str:
