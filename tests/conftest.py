@@ -44,7 +44,9 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.chdir(folder)
     _forget_settings()
-    return folder
+    yield folder
+    if interceptors := sys.modules.get("cachebill.live.runtime.interceptor"):
+        interceptors.process_wide[:] = None, None  # undo `instrument`
 
 
 def _forget_settings():

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cachebill.live.runtime.process import flush as flush
     from cachebill.live.runtime.tagging import tags as tags
     from cachebill.live.warm import warm as warm
+    from cachebill.live.wrap import instrument as instrument
     from cachebill.live.wrap import transport as transport
     from cachebill.live.wrap import wrap as wrap
 
@@ -28,6 +29,7 @@ _HOMES = {
     "effort": "app.editing.effort",
     "flush": "live.runtime.process",
     "profile": "app.profile",
+    "instrument": "live.wrap",
     "tags": "live.runtime.tagging",
     "transport": "live.wrap",
     "warm": "live.warm",

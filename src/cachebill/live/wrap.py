@@ -1,4 +1,4 @@
-"""`cachebill.wrap`: find where an SDK client sends its requests, and meter there."""
+"""`cachebill.wrap` and `cachebill.instrument`: meter one SDK client, or all of a process."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -12,9 +12,10 @@ from cachebill.core.call import Call
 from cachebill.core.errors import InputError
 from cachebill.core.money import Money, from_usd
 from cachebill.live.adapters import httpx_adapter
+from cachebill.live.adapters.libraries import hook_libraries
 from cachebill.live.adapters.sdks import sdk_of
 from cachebill.live.runtime.call_sites import carry_sites
-from cachebill.live.runtime.interceptor import Interceptor
+from cachebill.live.runtime.interceptor import Interceptor, process_wide
 
 Client = TypeVar("Client")
 
@@ -35,8 +36,8 @@ class Options(TypedDict, total=False):
 def wrap(client: Client, **options: Unpack[Options]) -> Client:
     """Meter every call of an SDK client, and return that same client.
 
-    It takes the clients of anthropic, openai, google-genai, mistralai, boto3's `bedrock-runtime`,
-    httpx and httpx2, sync or async. Wrapping a client again replaces its options.
+    It takes the clients of anthropic, openai, google-genai, mistralai, httpx and httpx2, sync or async, and
+    the `bedrock-runtime` of boto3 and aiobotocore. Wrapping a client again replaces its options.
 
     tags: attributes of every call, such as `{"app": "shop"}`; `cachebill.tags` adds to them.
     on_call: receives each priced and diagnosed call, in the thread that made it.
@@ -49,6 +50,16 @@ def wrap(client: Client, **options: Unpack[Options]) -> Client:
     options.setdefault("provider", sdk.provider)
     sdk.attach(client, _interceptor(**options))
     return client
+
+
+def instrument(**options: Unpack[Options]) -> None:
+    """Meter every model call in this process, by clients made before or after, with the options of `wrap`.
+
+    Other requests are not touched. Calling it again replaces its options. They also apply to a wrapped
+    client, whose own options come first.
+    """
+    process_wide[-1] = _interceptor(**options)
+    hook_libraries()
 
 
 def transport(inner: Any, **options: Unpack[Options]) -> Any:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from cachebill.catalog.hosts import UNKNOWN_HOST, Host, host_for, host_named, load_hosts, maker_of
 
-_INFERENCE = re.compile(
+INFERENCE = re.compile(
     r"(?:/(?:messages|completions|responses|compact|embeddings|embed|rerank|chat|ocr|interactions"
     r"|converse|converse-stream|invoke|invoke-with-response-stream|generations|edits|transcriptions|speech)"
     r"|:\w*(?:[gG]enerateContent|[eE]mbedContents?|[pP]redict)|/ai/run/.+)/?$"
@@ -49,7 +49,7 @@ def load_route(url: str, provider: str) -> Route:
     groups = found.groupdict("") if (found := re.search(host.url_pattern, path)) else {}
     return Route(
         host,
-        inference=bool(_INFERENCE.search(path)),
+        inference=bool(INFERENCE.search(path)),
         free=bool(_FREE.search(path)),
         model="" if opaque else model,
         opaque_model=model if opaque else "",

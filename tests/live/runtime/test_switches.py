@@ -114,7 +114,7 @@ def test_a_bug_in_the_editor_fails_no_call(step, provider, monkeypatch, expected
     expected_faults.add("editing")
 
 
-def test_bedrock_edits_are_signed_again(provider, expected_faults):
+def test_bedrock_edits_are_signed_again(provider):
     boto = cachebill.wrap(bedrock_client(provider.url), optimize=True)
     turn = {"role": "user", "content": [{"text": PROMPT}]}
     list(boto.converse_stream(modelId=BEDROCK_CLAUDE, system=[{"text": HANDBOOK}], messages=[turn])["stream"])
@@ -129,7 +129,7 @@ def test_bedrock_edits_are_signed_again(provider, expected_faults):
 
     sdk.with_options(aws_access_key="AKIDOTHER").messages.create(**LONG_ASK | {"model": BEDROCK_CLAUDE})
     assert "AKIDOTHER" in provider.received[-1].headers["authorization"] and len(stored()) == 3
-    expected_faults.add("editing")
+    assert is_marked(provider.received[-1])
 
 
 def fan_out_in_threads(provider):

@@ -1,9 +1,10 @@
-"""Meter an aiohttp client session. The proxy sends through one, and so does google-genai when async."""
+"""Meter an aiohttp client session. The proxy, LiteLLM and google-genai send through one."""
 
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from aiohttp import ClientConnectorError, ClientResponse, ClientSession, ConnectionTimeoutError
+from aiohttp.streams import AsyncStreamIterator, ChunkTupleAsyncStreamIterator
 from multidict import CIMultiDict
 
 from cachebill.live.runtime.faults import faults
@@ -51,8 +52,7 @@ class AiohttpAdapter:
 
     def describe(self) -> HttpRequest:
         headers = {name.lower(): ",".join(self._headers.getall(name)) for name in self._headers}
-        body = self._data.encode() if isinstance(self._data, str) else self._data
-        return HttpRequest(str(self._url), headers, body if isinstance(body, bytes) else None)
+        return HttpRequest.of(str(self._url), headers, self._data)
 
     async def send_async(self, edited: EditedRequest | None) -> ClientResponse:
         headers, data = self._headers, self._data
@@ -61,27 +61,94 @@ class AiohttpAdapter:
                 raise CannotEditError
             headers, data = headers.copy(), edited.body
             edited.apply_to(headers)
-        return await self._session.request("POST", self._url, headers=headers, data=data, **self._options)
+        return await self._post(self._url, headers=headers, data=data, **self._options)
+
+    def _post(self, url: Any, **options: Any) -> Awaitable[ClientResponse]:
+        return self._session.request("POST", url, **options)
 
     def follow(self, response: ClientResponse, listener: Listener) -> None:
-        listener.begin(response.status, response.headers.items(), decoded=self._session.auto_decompress)
-        response.content = _Tee(response.content, listener)  # type: ignore[assignment]
+        decoded = self._options.get("auto_decompress")
+        follow(response, listener, self._session.auto_decompress if decoded is None else decoded)
 
     async def drain_async(self, response: ClientResponse) -> None:
         await response.read()
 
 
+class SessionRequest(AiohttpAdapter):
+    """A POST as a session gets it from the application, before its own defaults apply."""
+
+    def __init__(
+        self, send: Callable[..., Any], session: ClientSession, url: Any, options: dict[str, Any]
+    ) -> None:
+        super().__init__(session, url, **options)
+        self._send = send
+        self._described: HttpRequest | None = None
+
+    def describe(self) -> HttpRequest:
+        if self._described is None:
+            session, body = self._session, self._data
+            if self._options.get("json") is not None and body is None:
+                body = session.json_serialize(self._options["json"])
+            url = session._build_url(self._url).extend_query(self._options.get("params") or {})
+            self._described = HttpRequest.of(str(url), {**session.headers, **self._headers}, body)
+        return self._described
+
+    def _post(self, url: Any, **options: Any) -> Awaitable[ClientResponse]:
+        if options["data"] is not self._data and options.pop("json", None) is not None:
+            options["headers"].setdefault("content-type", "application/json")
+        return self._send(self._session, "POST", url, **options | {"raise_for_status": False})  # type: ignore[no-any-return]
+
+    async def through(self, interceptor: Interceptor) -> ClientResponse:
+        """The status is checked afterwards, so that a failed call is metered as one."""
+        response = await interceptor.send_async(self)
+        if (check := self._options.get("raise_for_status")) is None:
+            check = self._session.raise_for_status
+        if callable(check):
+            await check(response)
+        elif check and not response.ok:
+            response.raise_for_status()
+        return response
+
+
+def follow(response: ClientResponse, listener: Listener, decoded: bool) -> None:
+    listener.begin(response.status, response.headers.items(), decoded)
+    if response._body is None:
+        response.content = _Tee(response.content, listener)  # type: ignore[assignment]
+    else:
+        listener.feed(response._body)
+        listener.end(complete=True)
+
+
 class _Tee(Tee):
     """Stands in for a response's `StreamReader`."""
 
-    def read(self, size: int = -1) -> Awaitable[bytes]:
-        return self._read_and_copy(self._stream.read(size))
+    def read(self, n: int = -1) -> Awaitable[bytes]:
+        return self._read_and_copy(self._stream.read(n))
 
     def readany(self) -> Awaitable[bytes]:
         return self._read_and_copy(self._stream.readany())
 
     def readline(self, **options: Any) -> Awaitable[bytes]:
         return self._read_and_copy(self._stream.readline(**options))
+
+    def readuntil(self, *args: Any, **options: Any) -> Awaitable[bytes]:
+        return self._read_and_copy(self._stream.readuntil(*args, **options))
+
+    def readexactly(self, n: int) -> Awaitable[bytes]:
+        return self._read_and_copy(self._stream.readexactly(n))
+
+    def readchunk(self) -> Awaitable[tuple[bytes, bool]]:
+        return self._read_and_copy(self._stream.readchunk())
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return AsyncStreamIterator(self.readline)
+
+    def iter_chunked(self, n: int) -> AsyncIterator[bytes]:
+        self._stream.iter_chunked(n)  # it sizes the buffer
+        return AsyncStreamIterator(lambda: self.read(n))
+
+    def iter_chunks(self) -> AsyncIterator[tuple[bytes, bool]]:
+        return ChunkTupleAsyncStreamIterator(self)  # type: ignore[arg-type]
 
     async def iter_any(self) -> AsyncIterator[bytes]:
         try:
@@ -90,13 +157,13 @@ class _Tee(Tee):
         finally:
             self._listener.end(complete=False)
 
-    async def _read_and_copy(self, reading: Awaitable[bytes]) -> bytes:
+    async def _read_and_copy(self, reading: Awaitable[Any]) -> Any:
         try:
             chunk = await reading
         except BaseException:
             self._listener.end(complete=False)
             raise
-        self._listener.feed(chunk)
+        self._listener.feed(chunk[0] if isinstance(chunk, tuple) else chunk)
         if self._stream.at_eof():
             self._listener.end(complete=True)
         return chunk

@@ -1,6 +1,7 @@
-"""Meter a boto3 `bedrock-runtime` client at its HTTP session, below retries and parsing."""
+"""Meter a `bedrock-runtime` client of boto3 or aiobotocore at its HTTP session, below retries and parsing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from botocore.awsrequest import AWSRequest  # type: ignore[import-untyped]
@@ -16,21 +17,31 @@ from cachebill.live.runtime.transport import (
     Tee,
 )
 
+_OPERATION = "InvokeModel"  # every operation of the service is signed alike
+Choice = Callable[[Callable[[], HttpRequest]], Interceptor | None]  # who meters a request, if anyone
+
 
 def hook(client: Any, interceptor: Interceptor) -> None:
     session = client._endpoint.http_session
     inner = session.inner if isinstance(session, _Session) else session
-    client._endpoint.http_session = _Session(inner, client._request_signer, interceptor)
+    client._endpoint.http_session = _Session(inner, client._request_signer, lambda _: interceptor)
+
+
+def hook_unless_wrapped(client: Any, choose: Choice) -> None:
+    if not isinstance(session := client._endpoint.http_session, _Session):
+        client._endpoint.http_session = _Session(session, client._request_signer, choose)
 
 
 class _Session:
-    def __init__(self, inner: Any, signer: Any, interceptor: Interceptor) -> None:
-        self.inner, self._signer, self._interceptor = inner, signer, interceptor
+    def __init__(self, inner: Any, signer: Any, choose: Choice) -> None:
+        self.inner, self._signer, self._choose = inner, signer, choose
 
     def send(self, request: Any) -> Any:
-        if request.method != "POST":
+        is_async = hasattr(self.inner, "__aenter__")
+        adapter: Any = (_AioBotoAdapter if is_async else _BotoAdapter)(self.inner, self._signer, request)
+        if request.method != "POST" or not (interceptor := self._choose(adapter.describe)):
             return self.inner.send(request)
-        return self._interceptor.send(_BotoAdapter(self.inner, self._signer, request))
+        return interceptor.send_async(adapter) if is_async else interceptor.send(adapter)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.inner, name)
@@ -43,25 +54,26 @@ class _BotoAdapter:
         self._session, self._signer, self._request = session, signer, request
 
     def describe(self) -> HttpRequest:
-        headers = {
-            name.lower(): value.decode() if isinstance(value, bytes) else value
-            for name, value in self._request.headers.items()
-        }
-        body = self._request.body
-        body = body.encode() if isinstance(body, str) else body
-        return HttpRequest(self._request.url, headers, body if isinstance(body, bytes) else None)
+        return HttpRequest.of(self._request.url, self._request.headers, self._request.body)
 
     def send(self, edited: EditedRequest | None) -> Any:
-        return self._session.send(self._request if edited is None else self._rebuilt(edited))
+        if edited is None:
+            return self._session.send(self._request)
+        with self._rebuilt(edited) as (request, is_signed):
+            if is_signed:
+                self._signer.sign(_OPERATION, request)
+        return self._session.send(request.prepare())
 
-    def _rebuilt(self, edited: EditedRequest) -> Any:
-        old = self._request
+    @contextmanager
+    def _rebuilt(self, edited: EditedRequest) -> Iterator[tuple[Any, bool]]:
+        """The new request, and whether to sign it. An API key needs no signature."""
+        old, described = self._request, self.describe()
         try:
-            edited.apply_to(headers := dict(self.describe().headers), sign_again=True)
+            edited.apply_to(headers := dict(described.headers), sign_again=described.signed)
             new = AWSRequest("POST", old.url, headers, edited.body)
-            new.stream_output, new.context = old.stream_output, old.context
-            self._signer.sign("InvokeModel", new)  # every operation of the service is signed alike
-            return new.prepare()
+            # Older versions of botocore do not keep the context, and sign by the client's defaults.
+            new.stream_output, new.context = old.stream_output, getattr(old, "context", None) or {}
+            yield new, described.signed
         except Exception as error:
             raise CannotEditError from error
 
@@ -75,6 +87,31 @@ class _BotoAdapter:
 
     def drain(self, response: Any) -> None:
         _ = response.content
+
+
+class _AioBotoAdapter(_BotoAdapter):
+    async def send_async(self, edited: EditedRequest | None) -> Any:
+        if edited is None:
+            return await self._session.send(self._request)
+        with self._rebuilt(edited) as (request, is_signed):
+            if is_signed:
+                await self._signer.sign(_OPERATION, request)
+        return await self._session.send(request.prepare())
+
+    def follow(self, response: Any, listener: Listener) -> None:
+        from cachebill.live.adapters import aiohttp_adapter, httpx_adapter
+
+        if not self._request.stream_output:
+            listener.begin(response.status_code, response.headers.items(), decoded=True)
+            listener.feed(response._content)
+            listener.end(complete=True)
+        elif httpx_adapter.library_of(response.raw):
+            httpx_adapter.follow(response.raw, listener)
+        else:
+            aiohttp_adapter.follow(response.raw, listener, decoded=False)
+
+    async def drain_async(self, response: Any) -> None:
+        await response.content
 
 
 class _Tee(Tee):

@@ -26,8 +26,10 @@ _SEEN = "cachebill"
 
 def library_of(thing: object) -> ModuleType | None:
     """httpx or httpx2, if `thing` is an instance of one of its classes."""
-    names = (kind.__module__.partition(".")[0] for kind in type(thing).__mro__)
-    return next((sys.modules[name] for name in names if name in ("httpx", "httpx2")), None)
+    for kind in type(thing).__mro__:
+        if (name := kind.__module__.partition(".")[0]) in ("httpx", "httpx2"):
+            return sys.modules[name]
+    return None
 
 
 def hook(client: Any, interceptor: Interceptor, sign: Signer | None = None) -> None:
@@ -119,6 +121,21 @@ def _seen(request: Any) -> Iterator[None]:
         request.extensions.pop(_SEEN, None)
 
 
+def describe(request: Any) -> HttpRequest:
+    library: Any = library_of(request)
+    body = request.read() if isinstance(request.stream, library.ByteStream) else None
+    return HttpRequest(str(request.url), dict(request.headers.items()), body)
+
+
+def follow(response: Any, listener: Listener) -> None:
+    listener.begin(response.status_code, response.headers.items(), decoded=response.is_closed)
+    if response.is_closed:  # a mock or a cache has read it already
+        listener.feed(response.content)
+        listener.end(complete=True)
+    else:
+        response.stream = _tee_class(library_of(response))(response.stream, listener)
+
+
 class _HttpxAdapter:
     def __init__(self, transport: Any, request: Any, sign: Signer | None) -> None:
         self._transport, self._request, self._sign = transport, request, sign
@@ -127,11 +144,7 @@ class _HttpxAdapter:
         self.unreachable: Errors = (library.ConnectError, library.ConnectTimeout, library.PoolTimeout)
 
     def describe(self) -> HttpRequest:
-        request = self._request
-        in_memory = isinstance(request.stream, self._library.ByteStream)
-        return HttpRequest(
-            str(request.url), dict(request.headers.items()), request.read() if in_memory else None
-        )
+        return describe(self._request)
 
     def send(self, edited: EditedRequest | None) -> Any:
         if edited is None:
@@ -166,12 +179,7 @@ class _HttpxAdapter:
             raise CannotEditError
 
     def follow(self, response: Any, listener: Listener) -> None:
-        listener.begin(response.status_code, response.headers.items(), decoded=response.is_closed)
-        if response.is_closed:  # a mock or a cache has read it already
-            listener.feed(response.content)
-            listener.end(complete=True)
-        else:
-            response.stream = _tee_class(self._library)(response.stream, listener)
+        follow(response, listener)
 
     def drain(self, response: Any) -> None:
         response.read()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from functools import wraps
+from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,8 +26,8 @@ def hook(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
 
 def when_imported(name: str, action: Callable[[Any], object]) -> None:
     """Call `action` with the module: now if it is loaded, else as soon as it is."""
-    if module := sys.modules.get(name):
-        action(module)
+    if sys.modules.get(name) and name not in _actions:
+        action(import_module(name))  # which waits if another thread is still loading it
         return
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)

@@ -6,11 +6,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from traceback import walk_stack
 from types import FrameType
 from typing import TypeVar
 
+from cachebill.live.runtime.hooks import hook
+
+_set_handler = signal.signal
 _Class = TypeVar("_Class", bound=type)
 _REPEAT_SECONDS = 0.005
 _repeating: set[int] = set()  # process ids, since a forked child does not inherit the thread
@@ -28,9 +31,21 @@ def defers_sigterm(cls: _Class) -> _Class:
 
 def on_sigterm(shutdown: Callable[[], None]) -> None:
     """Run `shutdown` on SIGTERM. An application with its own handler keeps it, and ends through `atexit`."""
+    _replace_default(shutdown)
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         with suppress(ValueError):  # only the main thread may set a handler
-            signal.signal(signal.SIGTERM, partial(_handle, shutdown))
+            _set_handler(signal.SIGTERM, partial(_handle, shutdown))
+
+
+@cache
+def _replace_default(shutdown: Callable[[], None]) -> None:
+    """A server such as uvicorn restores the default action and raises the signal, which skips `atexit`."""
+
+    def set_handler(original: Callable[..., object], signalnum: int, handler: object) -> object:
+        is_default = signalnum == signal.SIGTERM and handler == signal.SIG_DFL
+        return original(signalnum, partial(_handle, shutdown) if is_default else handler)
+
+    hook(signal, "signal", set_handler)
 
 
 def _handle(shutdown: Callable[[], None], number: int, frame: FrameType | None) -> None:
@@ -44,7 +59,7 @@ def _handle(shutdown: Callable[[], None], number: int, frame: FrameType | None) 
     try:
         shutdown()
     finally:
-        signal.signal(number, signal.SIG_DFL)
+        _set_handler(number, signal.SIG_DFL)
         signal.raise_signal(number)
 
 

@@ -22,6 +22,17 @@ class HttpRequest(Struct, frozen=True):
     headers: Mapping[str, str]  # lower case
     body: bytes | None  # None where it is streamed
 
+    @classmethod
+    def of(cls, url: str, headers: Mapping[Any, Any], body: object) -> "HttpRequest":
+        """From headers and a body that may be text or bytes."""
+
+        def text(value: object) -> str:
+            return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+        body = body.encode() if isinstance(body, str) else body
+        lowered = {text(name).lower(): text(value) for name, value in headers.items()}
+        return cls(url, lowered, bytes(body) if isinstance(body, bytes | bytearray) else None)
+
     @property
     def signed(self) -> bool:
         """Whether the signature covers the body."""
