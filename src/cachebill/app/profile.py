@@ -2,22 +2,20 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from datetime import date
 from decimal import Decimal
 from fractions import Fraction
-from itertools import islice
 from typing import TypeVar
 
 from msgspec import Struct
 
-from cachebill.app.history import whole_threads
+from cachebill.app.history import with_history
 from cachebill.app.report import CAVEAT_KEYS, Breakdown, Sums
 from cachebill.app.selection import make_selection
-from cachebill.app.traffic import FileTraffic, open_traffic
+from cachebill.app.traffic import open_traffic
 from cachebill.billing.currency import Converter
-from cachebill.billing.totals import select
 from cachebill.cache.profile.charges import Charge, Charges, CostlyItem
 from cachebill.cache.profile.steps import steps_of
 from cachebill.cache.profile.tools import ToolUse, server_of
@@ -39,7 +37,6 @@ _ITEM_KEYS: dict[str, Callable[[Part, str], str]] = {
 }
 OWN_KEYS = (*_ITEM_KEYS, "subagent")
 CONTEXT_SIZES = (10_000, 50_000, 100_000, 200_000, 400_000)
-_PAGE = 2000
 
 
 class Row(Struct):
@@ -116,7 +113,7 @@ def make_profile(
 
     charges, tools = Charges(group_of), ToolUse()
     bands = [SizeBand(*ends) for ends in zip((0, *CONTEXT_SIZES), (*CONTEXT_SIZES, None), strict=True)]
-    for step in steps_of(_with_history(traffic, selection, chosen), charges.close):
+    for step in steps_of(with_history(traffic, selection, chosen), charges.close):
         charges.add(step)
         tools.add(step)
         if id(step.call) in chosen:
@@ -183,26 +180,3 @@ def _row(keys: Sequence[str], values: Group, charge: Charge, shown: Money, total
 def _order(row: Row) -> tuple[object, ...]:
     periods = [value or "~" for key, value in row.keys.items() if key in PERIODS]
     return periods, -(row.cost or 0), -row.tokens_billed, str(row.keys)
-
-
-def _with_history(traffic: Traffic, selection: Selection, chosen: set[int]) -> Iterator[Call]:
-    """The selected calls, and the others of their threads, which show what their contexts hold.
-
-    While a call is the latest, `chosen` has its `id()` if it is selected.
-    """
-    for calls in _queries(traffic, selection):
-        rest = iter(calls)
-        while page := list(islice(rest, _PAGE)):
-            chosen.clear()
-            chosen.update(map(id, select(page, selection)))
-            yield from page
-
-
-def _queries(traffic: Traffic, selection: Selection) -> Iterator[Iterable[Call]]:
-    everything = Selection(None, selection.until, (), selection.zone)
-    if isinstance(traffic, FileTraffic) or selection == everything:
-        yield traffic.calls(everything)
-        return
-    yield traffic.calls(selection.narrowed("thread", [""])) if "thread" not in dict(selection.where) else ()
-    threads = [thread for (thread,) in traffic.totals(selection, ["thread"]) if thread]
-    yield from whole_threads(traffic, selection, threads)

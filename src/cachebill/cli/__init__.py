@@ -20,6 +20,7 @@ _COMMANDS = {
     "audit": "The bill, and which change saves how much (the default).",
     "report": "Totals by day, model, tag and more.",
     "profile": "The bill by what the prompts held.",
+    "compare": "What a change really saved.",
     "calls": "One row per call, or one call in full.",
     "check": "Fail a build when requests break the cache.",
     "replay": "The same traffic under other cache policies, contexts or models.",

@@ -1,6 +1,5 @@
 """The largest parts of the bill and the recommendations, from one walk through the conversations."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import chain
@@ -15,7 +14,7 @@ from cachebill.cache.recommend.context import shorter_contexts
 from cachebill.cache.recommend.judging import Scale, ranked
 from cachebill.cache.simulate.conversations import senders_of
 from cachebill.core.call import Call
-from cachebill.core.content import Part, Share
+from cachebill.core.content import Share
 from cachebill.core.identity import in_time_order, record_key
 from cachebill.core.miss import Finding, Weight
 from cachebill.core.money import Money
@@ -64,8 +63,5 @@ def _advise(
         if (sender.client, sender.app) not in wants_longer:
             found += shorter_lifetime(sender, scale)
     found += cheaper_hosts(calls, scale)
-    costs: Counter[tuple[Part, str]] = Counter()
-    for (times, part, name), charge in charges.cells.items():
-        # One tool's definition is small, but all of them together may not be.
-        costs[part, "" if part is Part.TOOL_DEFINITION else name] += round(charge.cost * times)
+    costs = charges.parts(lambda times: times)
     return [Share(*key, cost) for key, cost in costs.most_common(_PARTS) if cost > 0], ranked(found, scale)

@@ -4,8 +4,9 @@ Nearly all of a prompt has one price, so a conversation keeps a running sum of t
 visited when it has another price, changes, or its conversation ends.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
+from fractions import Fraction
 from heapq import heappush, heappushpop
 from typing import Generic, TypeVar
 
@@ -94,6 +95,13 @@ class Charges(Generic[G]):
         for entry in context.entries:
             self._settle(meter, entry, entry.tokens)
             self._rank(context, entry)
+
+    def parts(self, weight: Callable[[G], Fraction | int] = lambda _: 1) -> Counter[tuple[Part, str]]:
+        """The cost by part and tool. One tool's definition is small, so definitions count as one part."""
+        costs: Counter[tuple[Part, str]] = Counter()
+        for (group, part, name), charge in self.cells.items():
+            costs[part, "" if part is Part.TOOL_DEFINITION else name] += round(charge.cost * weight(group))
+        return costs
 
     def _charges(self, group: G, entry: Entry) -> tuple[Charge, ...]:
         charge = self.cells[group, _shown(entry.part), entry.name]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, count
 
 from msgspec import Struct, field
 
@@ -55,6 +55,7 @@ class Step(Struct, gc=False):
 class Context(Struct, eq=False):
     name: str
     entries: list[Entry] = []
+    number: int = field(default_factory=count().__next__)  # unlike `id()`, it is never used again
     steps: int = 0
     prompt: int = 0
     last: Call | None = None

@@ -1,0 +1,126 @@
+"""What a change really saved: the calls before it against those after it."""
+
+from collections.abc import Hashable
+from fractions import Fraction
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cachebill.app.history import with_history
+from cachebill.app.report import CAVEAT_KEYS, Breakdown, Sums
+from cachebill.billing.currency import Converter
+from cachebill.cache.profile.charges import Charges
+from cachebill.cache.profile.comparison import FEWEST_CONVERSATIONS, Effects, Sample, effects, sample_of
+from cachebill.cache.profile.steps import steps_of
+from cachebill.core.content import Part
+from cachebill.core.errors import InputError
+from cachebill.core.money import Money
+from cachebill.core.query import Selection, Traffic
+
+_MOVED_PARTS = 5
+_LEAST_MOVE = 0.005  # of the earlier cost per call
+
+
+class Side(Struct):
+    sums: Sums
+    calls: int  # with a price, like the figures below
+    conversations: int
+    mean_context: int
+    parts: dict[tuple[Part, str], Money]
+
+    @property
+    def per_call(self) -> Money | None:
+        return self.sums.usd.cost // self.calls if self.calls else None
+
+    @property
+    def per_conversation(self) -> Money | None:
+        return self.sums.usd.cost // self.conversations if self.conversations else None
+
+
+class MovedPart(Struct):
+    part: Part
+    name: str
+    before: Money  # per call
+    after: Money
+
+    @property
+    def distance(self) -> Money:
+        return abs(self.after - self.before)
+
+
+class Comparison(Struct):
+    """Amounts are in US dollars. `rate` converts them."""
+
+    before: Side
+    after: Side
+    effects: Effects | None  # None if a side has no priced call
+    moved: list[MovedPart]  # the largest move first
+    currency: str
+    rate: Fraction
+    notes: list[str]
+
+    @property
+    def saving(self) -> Money | None:
+        """What the later calls would have cost at the earlier efficiency and prices, less what they did."""
+        return -self.effects.efficiency - self.effects.price if self.effects else None
+
+    @property
+    def interval(self) -> tuple[Money, Money] | None:
+        if self.saving is None or not self.effects or (margin := self.effects.margin) is None:
+            return None
+        return self.saving - margin, self.saving + margin
+
+    @property
+    def verdict(self) -> str:
+        if (interval := self.interval) is None:
+            return "too_little_data"
+        return "saved" if interval[0] > 0 else "cost_more" if interval[1] < 0 else "no_clear_change"
+
+
+def split_at(selection: Selection, moment: float) -> tuple[Selection, Selection]:
+    if not (selection.since or 0) < moment < (selection.until or float("inf")):
+        raise InputError("--at must lie between --since and --until")
+    return replace(selection, until=moment), replace(selection, since=moment)
+
+
+def compare(traffic: Traffic, before: Selection, after: Selection, currency: str = "USD") -> Comparison:
+    converter = Converter(currency)
+    notes: list[str] = []
+    (old, old_samples), (new, new_samples) = (
+        _side(traffic, selection, converter, notes, name)
+        for name, selection in (("Before", before), ("After", after))
+    )
+    moved = [
+        MovedPart(*key, old.parts.get(key, 0) // old.calls, new.parts.get(key, 0) // new.calls)
+        for key in (old.parts | new.parts if old.calls and new.calls else ())
+    ]
+    least = (old.per_call or 0) * _LEAST_MOVE
+    moved = sorted((one for one in moved if one.distance > least), key=lambda one: -one.distance)
+    if min(old.conversations, new.conversations) < FEWEST_CONVERSATIONS:
+        notes.append(
+            f"There is too little data for an interval: each side needs {FEWEST_CONVERSATIONS} "
+            f"conversations, and they have {old.conversations:,} and {new.conversations:,}."
+        )
+    both = Sums(old.sums.usd + new.sums.usd, old.sums.shown + new.sums.shown)
+    found = effects(old_samples, new_samples) if old_samples and new_samples else None
+    return Comparison(old, new, found, moved[:_MOVED_PARTS], currency, both.rate, [*notes, *converter.notes])
+
+
+def _side(
+    traffic: Traffic, selection: Selection, converter: Converter, notes: list[str], name: str
+) -> tuple[Side, list[Sample]]:
+    chosen: set[int] = set()
+    charges = Charges[bool](lambda call: id(call) in chosen or None)
+    samples: list[Sample] = []
+    numbers: dict[Hashable, int] = {}
+    for step in steps_of(with_history(traffic, selection, chosen), charges.close):
+        charges.add(step)
+        call = step.call
+        if id(call) in chosen and call.cost is not None and (call.cost or step.prompt):
+            # A session holds its subagents, and calls whose log shows no conversation.
+            key = call.session or (step.context.number if call.is_comparable else -len(samples) - 1)
+            samples.append(sample_of(call, numbers.setdefault(key, len(numbers))))
+    breakdown = Breakdown(traffic, selection, CAVEAT_KEYS, converter)
+    notes += [f"{name}: {note}" for note in breakdown.caveats() if "subscription" not in note]
+    context = sum(one.prompt for one in samples) // (len(samples) or 1)
+    return Side(breakdown.total, len(samples), len(numbers), context, dict(charges.parts())), samples
