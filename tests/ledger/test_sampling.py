@@ -1,6 +1,7 @@
 """An audit of a large ledger replays a sample, and remembers its findings."""
 
 import json
+from datetime import datetime, timedelta
 
 import pytest
 from support import logs, traffic
@@ -52,6 +53,23 @@ def test_a_sample_is_split_by_application_like_the_whole(cli, home, location, mo
     )
     assert sampled == whole
     assert len(traffic.FAULTS) < len(whole) <= 9 * len(traffic.FAULTS)
+
+
+def test_traffic_that_recurs_hours_later_keeps_its_savings_in_a_sample(cli, home, location, monkeypatch):
+    def later(line, hours):
+        time = datetime.fromisoformat(line["time"]) + timedelta(hours=hours)
+        return line | {"id": f"{hours} {line['id']}", "time": time.isoformat()}
+
+    lines = list(traffic.mixed_calls(300, per_hour=2000))
+    untimed = [line | {"id": f"untimed {line['id']}", "time": None} for line in lines[:20]]
+    log = logs.write(home / "log.jsonl", *(later(line, 7 * n) for n in range(6) for line in lines))
+    cli("import", log, other := logs.write(home / "untimed.jsonl", *untimed))
+    monkeypatch.setattr(sampling, "_MOST_CALLS", 5000)
+    monkeypatch.setattr(sampling, "_WINDOW_CALLS", 40)
+    sampled, whole = (findings(cli, *at, "--timezone", "Asia/Kathmandu")[0] for at in ([], [log, other]))
+    assert sampled.keys() == whole.keys()
+    for cause in ("volatile_value", "tool_order"):
+        assert float(sampled[cause]["saving_usd"]) == pytest.approx(float(whole[cause]["saving_usd"]), rel=0.05)
 
 
 def test_savings_appear_when_the_logs_follow_their_export(cli, home, location):

@@ -193,7 +193,8 @@ class Log:
             else:
                 yield enumerate(lines, first)
             first += 1 if lines is None else len(lines)
-            offset = -1 if lines is None or offset < 0 else offset + sum(map(len, lines))
+            if self.followed_as:
+                offset = -1 if lines is None or offset < 0 else offset + sum(map(len, lines))
         if self.followed_as and not self._is_half_written:
             self._save(offset, first)
 
