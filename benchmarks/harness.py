@@ -71,11 +71,14 @@ class Bench:
             done.touch()
 
 
-def time_command(command: Sequence[str | Path], accept: Sequence[int] = (0,), **variables: str) -> Timing:
-    with tempfile.TemporaryFile() as errors:
+def time_command(
+    command: Sequence[str | Path], accept: Sequence[int] = (0,), given: Path | None = None, **variables: str
+) -> Timing:
+    """`given` is the file on its standard input."""
+    with tempfile.TemporaryFile() as errors, Path(given or os.devnull).open("rb") as stdin:
         started = time.perf_counter()
         process = subprocess.Popen(
-            command, stdout=subprocess.DEVNULL, stderr=errors, env=os.environ | variables
+            command, stdin=stdin, stdout=subprocess.DEVNULL, stderr=errors, env=os.environ | variables
         )
         _, status, usage = os.wait4(process.pid, 0)
         wall = time.perf_counter() - started

@@ -6,11 +6,12 @@ from fractions import Fraction
 
 from msgspec import Struct
 
+from cachebill.app.subscriptions import Value
 from cachebill.billing.currency import Converter, converted
 from cachebill.billing.totals import combined, regrouped
 from cachebill.core.agents import COPILOT
 from cachebill.core.query import PERIODS, RATE_DAY, Group, Selection, Total, Totals
-from cachebill.sources.format import all_formats
+from cachebill.sources.format import is_coding_agent
 
 _NAMED_MODELS = 3
 CAVEAT_KEYS = ("model", "source")
@@ -54,13 +55,8 @@ class Breakdown:
     def caveats(self) -> list[str]:
         """What a reader must know to trust the total. It needs the `CAVEAT_KEYS`."""
         total, notes = self.total.usd, []
-        agents = {
-            name
-            for format in all_formats()
-            if format.usual_places
-            for name in (format.name, *format.relatives)
-        }
         sources = {source: sums.usd for (source,), sums in self.by("source").items()}
+        agents = set(filter(is_coding_agent, sources))
         if any(source in agents and not 0 < each.billed == each.cost for source, each in sources.items()):
             notes.append(
                 "Coding agents' calls are at API list prices; a subscription is not billed this way."
@@ -131,6 +127,7 @@ class Report(Struct):
     total: Sums
     currency: str
     notes: list[str]
+    subscriptions: Sequence[Value] = ()
 
 
 def report_keys(by: Sequence[str], currency: str) -> list[str]:

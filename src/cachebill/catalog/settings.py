@@ -25,6 +25,7 @@ SECTIONS = (
     "pins",
     "price_rules",
     "prices",
+    "subscriptions",
     "tokenizers",
 )
 

@@ -21,6 +21,8 @@ _COMMANDS = {
     "report": "Totals by day, model, tag and more.",
     "profile": "The bill by what the prompts held.",
     "compare": "What a change really saved.",
+    "blocks": "Five-hour blocks, burn rate and rate limits.",
+    "status": "One line for a status bar or a shell prompt.",
     "calls": "One row per call, or one call in full.",
     "check": "Fail a build when requests break the cache.",
     "replay": "The same traffic under other cache policies, contexts or models.",

@@ -39,10 +39,30 @@ def all_formats() -> list[Format]:
     return sorted(formats, key=lambda format: (format.is_generic, format.name))
 
 
+def _likeliest_first() -> Iterator[Format]:
+    """Most runs read only these two, and are spared the loading of all others."""
+    yield from map(_agents_format, ("claude_code", "codex"))
+    yield from all_formats()
+
+
+@cache
+def _agents_format(module: str) -> Format:
+    format: Format = import_module(f"{__package__}.agents.{module}").FORMAT
+    return format
+
+
+def is_coding_agent(name: str | None) -> bool:
+    return any(
+        format.usual_places and name in (format.name, *format.relatives) for format in _likeliest_first()
+    )
+
+
 def recognise(log: Log, known_name: str) -> Format | None:
     if known_name:
-        return next((format for format in all_formats() if format.name == known_name), None)
-    matches = (format for sample in log.samples() for format in all_formats() if format.recognises(sample))
+        return next((format for format in _likeliest_first() if format.name == known_name), None)
+    matches = (
+        format for sample in log.samples() for format in _likeliest_first() if format.recognises(sample)
+    )
     return next(matches, None)
 
 

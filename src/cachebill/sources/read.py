@@ -18,7 +18,7 @@ from cachebill.core.identity import (
 )
 from cachebill.core.prompt import PromptTree
 from cachebill.sources.agents.claude_code import relatives, subagent_files
-from cachebill.sources.format import Format, all_formats, recognise
+from cachebill.sources.format import Format, recognise
 from cachebill.sources.io.batches import Progress, read_in_batches
 from cachebill.sources.io.files import PathLike, Unpacker, can_be_reread, find_files
 from cachebill.sources.io.log import Checkpoint, Log
@@ -86,7 +86,6 @@ def digest_calls(
                     found.checkpoints[path] = log.checkpoint
         return digest(calls), found
 
-    all_formats()  # import them once, before any fork
     paths, reading = list(paths), Reading()
     files = find_files(paths, reading.problems)
     for path, start in (starts or {}).items():

@@ -5,7 +5,7 @@ import io
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import UTC, tzinfo
+from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from typing import IO, Any, TextIO, TypeAlias
 
@@ -29,6 +29,10 @@ def decimal_text(amount: Decimal | None) -> str | None:
 
 def money_text(money: Money | None) -> str | None:
     return decimal_text(to_usd_or_none(money))
+
+
+def time_text(moment: float | None, zone: tzinfo = UTC) -> str | None:
+    return None if moment is None else datetime.fromtimestamp(moment, zone).isoformat(timespec="seconds")
 
 
 def total_record(total: Total) -> Record:

@@ -32,7 +32,19 @@ def report_record(report: Report) -> Record:
         | sums_record(sums, report.currency, with_loss)
         for group, sums in report.rows.items()
     ]
-    return {"total": total, "rows": rows, "notes": report.notes}
+    values = [
+        {
+            "month": value.month,
+            "agent": value.agent or None,
+            "value_usd": money_text(value.total.known_cost),
+            "fee_usd": money_text(value.fee),
+            "multiple": value.multiple,
+        }
+        for value in report.subscriptions
+    ]
+    return {"total": total, "rows": rows, "notes": report.notes} | (
+        {"subscriptions": values} if values else {}
+    )
 
 
 def _key_names(report: Report, total: Record) -> list[str]:
@@ -54,7 +66,22 @@ def report_lines(report: Report) -> list[str]:
     padding = [""] * (len(report.by) - 1)
     rows.append(["Total", *padding, *(cell(report.total.shown) for cell in columns.values())])
     *lines, last = table([*(key.capitalize() for key in report.by), *columns], rows, labels=len(report.by))
-    return [*lines, bold(last), *notes(report.notes)]
+    return [*lines, bold(last), *_subscription_lines(report), *notes(report.notes)]
+
+
+def _subscription_lines(report: Report) -> list[str]:
+    rows = [
+        [
+            value.month,
+            value.agent or "all agents",
+            figures.amount(value.total.known_cost),
+            figures.amount(value.fee),
+            figures.UNKNOWN if value.multiple is None else f"{value.multiple:,.2f}×",
+        ]
+        for value in report.subscriptions
+    ]
+    header = ["Month", "Subscription", "List price, USD", "Fee, USD", "Value"]
+    return ["", *table(header, rows, labels=2)] if rows else []
 
 
 def _columns(report: Report) -> dict[str, Callable[[Total], str]]:

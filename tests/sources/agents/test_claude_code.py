@@ -107,9 +107,9 @@ def test_compaction_effort_and_the_servers_verdict_become_hints(calls_of):
 def test_the_config_variable_replaces_the_usual_places(home, monkeypatch):
     for root in (".claude", "one", "two"):
         (home / root / "projects").mkdir(parents=True)
-    assert usual_places() == [home / ".claude/projects"]
+    assert list(usual_places()) == [home / ".claude/projects"]
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", f"{home}/one, {home}/two,{home}/gone")
-    assert usual_places() == [home / "one/projects", home / "two/projects"]
+    assert list(usual_places()) == [home / "one/projects", home / "two/projects"]
 
 
 def test_recorded_transcripts_give_the_reference_totals(corpus):

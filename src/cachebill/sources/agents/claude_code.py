@@ -23,7 +23,6 @@ from cachebill.core.miss import Cause, Trigger
 from cachebill.sources.agents.claude_events import REQUEST_RECORDS, Requests
 from cachebill.sources.agents.claude_items import attachment_items
 from cachebill.sources.agents.claude_messages import COMPACTIONS, NOTICE, Message, Thread
-from cachebill.sources.agents.qwen_code import is_qwen
 from cachebill.sources.agents.rate_limits import with_claude_limit
 from cachebill.sources.format import Format
 from cachebill.sources.io.log import Log
@@ -239,6 +238,13 @@ def relatives(totals: list[RunningTotal], known: Collection[str]) -> Iterator[st
                 with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
                     if any(int(found[1]) / 1000 in began for found in _START_TIME.finditer(text)):
                         yield str(path)
+
+
+def is_qwen(sample: Sample) -> bool:
+    """Qwen Code's lines have the same outer keys as those of Claude Code."""
+    message = sample.record.get("message", Raw())
+    has_parts = b'"parts"' in memoryview(message)[:40].tobytes()
+    return sample.has("uuid", "sessionId") and (has_parts or sample.has_any("systemPayload", "usageMetadata"))
 
 
 def _recognises(sample: Sample) -> bool:

@@ -12,10 +12,10 @@ from cachebill.core.call import Call
 from cachebill.core.content import Part
 from cachebill.core.identity import SIDE_THREAD
 from cachebill.core.usage import NO_TOKENS
+from cachebill.sources.agents.claude_code import is_qwen
 from cachebill.sources.agents.conversation import Conversation, usage_of
 from cachebill.sources.format import Format
 from cachebill.sources.io.log import Log
-from cachebill.sources.io.sample import Sample
 from cachebill.sources.io.values import folders_in, project_of, read_time, start_of_call
 from cachebill.wire.answer import Count
 
@@ -136,13 +136,6 @@ class Chat(Conversation, gc=False):
 
 def _read(log: Log) -> Iterator[Call]:
     return log.records(_Line, partial(log.state(Chat(QWEN)).read, log))
-
-
-def is_qwen(sample: Sample) -> bool:
-    """Its lines have the same outer keys as those of Claude Code."""
-    message = sample.record.get("message", Raw())
-    has_parts = b'"parts"' in memoryview(message)[:40].tobytes()
-    return sample.has("uuid", "sessionId") and (has_parts or sample.has_any("systemPayload", "usageMetadata"))
 
 
 def _usual_places() -> list[Path]:

@@ -1,0 +1,1 @@
+"""The status line. Only `full_read` may import more than the standard library."""
