@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache
+from itertools import chain, takewhile
+from os.path import commonprefix
 
 START = datetime(2026, 10, 20, 8, tzinfo=UTC)
 _WORDS = ("an", "order", "is", "sent", "to", "the", "warehouse", "when", "payment", "clears", "overnight")
@@ -127,18 +129,23 @@ def _pending(entries, key, now):
     return entries[key][0] if key in entries and entries[key][1] >= now else float("inf")
 
 
+@cache
+def tokens_in(block):
+    return len(block.split())
+
+
 def _size(blocks):
-    return sum(len(block.split()) for block in blocks)
+    return sum(map(tokens_in, blocks))
 
 
 def _automatic_read(host, key, live):
-    mine = " ".join(key[-1]).split()
     shared = 0
     for other in live:
         if other[:-1] == key[:-1]:
-            theirs = " ".join(other[-1]).split()
-            pairs = enumerate(zip(mine, theirs, strict=False))
-            shared = max(shared, next((n for n, (a, b) in pairs if a != b), min(len(mine), len(theirs))))
+            same = len(commonprefix([key[-1], other[-1]]))
+            rests = [chain.from_iterable(map(str.split, one[-1][same:])) for one in (key, other)]
+            equal = takewhile(lambda pair: pair[0] == pair[1], zip(*rests, strict=False))
+            shared = max(shared, _size(key[-1][:same]) + len(list(equal)))
     if shared < host.minimum:
         return 0
     return shared - 2035 if host is GEMINI else shared // 128 * 128
@@ -163,7 +170,7 @@ def exchanges(host, asks):
             "url": host.url,
             "first_byte_ms": ask.first_byte_ms,
             "request": body(host, ask),
-            "response": _answer(host, ask, *counts),
+            "response": answer(host, ask, *counts),
         }
 
 
@@ -226,21 +233,21 @@ def body(host, ask):
     return {name: value for name, value in request.items() if value}
 
 
-def _answer(host, ask, fresh, read, short, long):
+def answer(host, ask, fresh, read, short, long, output=20):
     model, prompt = ask.model or host.model, fresh + read + short + long
     if host is GEMINI:
-        usage = {"promptTokenCount": prompt, "cachedContentTokenCount": read, "candidatesTokenCount": 20}
+        usage = {"promptTokenCount": prompt, "cachedContentTokenCount": read, "candidatesTokenCount": output}
         return {"modelVersion": model, "candidates": [], "usageMetadata": usage}
     if host.url.endswith("/messages"):
-        usage = {"input_tokens": fresh, "cache_read_input_tokens": read, "output_tokens": 20}
+        usage = {"input_tokens": fresh, "cache_read_input_tokens": read, "output_tokens": output}
         split = {"ephemeral_5m_input_tokens": short, "ephemeral_1h_input_tokens": long}
         usage |= {"cache_creation_input_tokens": short + long, "cache_creation": split}
         return {"type": "message", "model": model, "usage": usage}
     details = {"cached_tokens": read, "cache_write_tokens": short + long}
     if host is OPENAI:
         details["cache_write_tokens_details"] = {"ttl_30m_tokens": short, "ttl_12h_tokens": long}
-        usage = {"input_tokens": prompt, "input_tokens_details": details, "output_tokens": 20}
+        usage = {"input_tokens": prompt, "input_tokens_details": details, "output_tokens": output}
         return {"object": "response", "status": "completed", "model": model, "usage": usage}
-    usage = {"prompt_tokens": prompt, "prompt_tokens_details": details, "completion_tokens": 20}
+    usage = {"prompt_tokens": prompt, "prompt_tokens_details": details, "completion_tokens": output}
     router = {"provider": ask.upstream} if host is ROUTER else {}
     return {"object": "chat.completion", "model": model, "choices": [], "usage": usage, **router}

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate, count
+from operator import add
 
 from msgspec import Struct, field
 
@@ -13,6 +14,8 @@ from cachebill.core.money import Money
 INSTRUCTION_PARTS = (Part.INSTRUCTIONS, Part.TOOL_DEFINITION, Part.OPENING)
 # A conversation starts from this guess at its tokens per byte, and soon outweighs it.
 _GUESSED_TOKENS, _GUESSED_BYTES = 1200, 4000
+_SAID = (Part.ASSISTANT, Part.TOOL_CALL)
+_FRAMING = 50  # tokens at most around an item, such as a tool's name
 
 
 class Entry(Struct, gc=False, eq=False):
@@ -100,20 +103,31 @@ class Context(Struct, eq=False):
             entry.tokens = tokens
 
     def split(self, items: Sequence[Item], tokens: int) -> list[int]:
-        """Share out new tokens by size. Thinking is mostly hidden, so the last call's output sizes it."""
-        sizes = [item.size for item in items]
-        thinking = [at for at, item in enumerate(items) if item.part is Part.REASONING]
-        if not thinking or self.last is None:
-            return shares(tokens, sizes)
-        shown = sum([sizes[at] for at in thinking])
-        for at in thinking:
-            sizes[at] = 0
-        density, made = self.density, self.last.tokens
-        said = sum([item.size for item in items if item.part in (Part.ASSISTANT, Part.TOOL_CALL)])
-        thought = max(made.reasoning or made.output - said * density, shown * density)
-        hidden = max(int(min(thought, tokens - sum(sizes) * density)), 0) if any(sizes) else tokens
-        counts = shares(tokens - hidden, sizes)
-        counts[thinking[0]] += hidden
+        """Share out new tokens by size. The last call's output tells how many of them the model wrote."""
+        said, others, thinking = [0] * len(items), [0] * len(items), [0] * len(items)
+        thinks_at = None
+        for at, item in enumerate(items):
+            if item.part in _SAID:
+                said[at] = item.size
+            elif item.part is Part.REASONING:
+                thinking[at] = item.size
+                thinks_at = at if thinks_at is None else thinks_at
+            else:
+                others[at] = item.size
+        if self.last is None:
+            return shares(tokens, [item.size for item in items])
+        density, made, spoken, rest = self.density, self.last.tokens, sum(said), sum(others)
+        expected, hidden = spoken * density, 0
+        if thinks_at is not None:  # logs hide most of it
+            thought = max(made.reasoning or made.output - expected, sum(thinking) * density)
+            hidden = max(int(min(thought, tokens - expected - rest * density)), 0) if spoken + rest else tokens
+        written, left = made.output - (0 if made.reasoning else hidden), tokens - hidden
+        # Some logs have only a placeholder for the output.
+        if spoken and rest and expected / 2 < written < min(2 * expected + _FRAMING * len(items), left):
+            counts = list(map(add, shares(written, said), shares(left - written, others)))
+        else:
+            counts = shares(left, list(map(add, said, others)))
+        counts[thinks_at or 0] += hidden
         return counts
 
     def learn(self, items: Sequence[Item], tokens: int) -> None:
