@@ -69,7 +69,9 @@ def test_traffic_that_recurs_hours_later_keeps_its_savings_in_a_sample(cli, home
     sampled, whole = (findings(cli, *at, "--timezone", "Asia/Kathmandu")[0] for at in ([], [log, other]))
     assert sampled.keys() == whole.keys()
     for cause in ("volatile_value", "tool_order"):
-        assert float(sampled[cause]["saving_usd"]) == pytest.approx(float(whole[cause]["saving_usd"]), rel=0.05)
+        assert float(sampled[cause]["saving_usd"]) == pytest.approx(
+            float(whole[cause]["saving_usd"]), rel=0.05
+        )
 
 
 def test_savings_appear_when_the_logs_follow_their_export(cli, home, location):

@@ -29,7 +29,12 @@ from support.reference_cache import (
 
 OUTPUT_RATES = {"claude-sonnet-5": 10, "gpt-6.1-sol": 10, "gpt-5.4": 15, "gemini-3.8-flash": 3.75}
 # How often each tool is called, and the usual tokens of its arguments and its result.
-_WORK = {"read": (4, 12, 1800), "bash": (3, 40, 600), "edit": (2, 400, 25), "mcp__wiki__search": (1, 15, 1200)}
+_WORK = {
+    "read": (4, 12, 1800),
+    "bash": (3, 40, 600),
+    "edit": (2, 400, 25),
+    "mcp__wiki__search": (1, 15, 1200),
+}
 UNUSED = ("mcp__crm__create_lead", "mcp__crm__merge_leads")
 _CONTINUED = "This session is being continued from a previous conversation."
 
@@ -98,7 +103,9 @@ class Agent:
         history = [Piece("user", words(150, session))]
         for step in range(steps):
             link = f"{session}-{step}"
-            is_restart = pause > max(self.seconds, self.host.seconds) and 0 < self.restart_at < self.size(history)
+            is_restart = pause > max(self.seconds, self.host.seconds) and 0 < self.restart_at < self.size(
+                history
+            )
             if is_restart or 0 < self.compact_at < self.size(history):
                 summary = words(self.summary, link)
                 if not is_restart:
@@ -181,7 +188,9 @@ class Agent:
             message |= {"id": f"msg_{self.seed}_{number}", "stop_reason": "tool_use"}
             own.append(line | {"type": "assistant", "message": message, "timestamp": _time(request.at + 1)})
         for session, own in lines.items():
-            write(folder / f"{session}.jsonl", *[one | {"uuid": f"{session}-{n}"} for n, one in enumerate(own)])
+            write(
+                folder / f"{session}.jsonl", *[one | {"uuid": f"{session}-{n}"} for n, one in enumerate(own)]
+            )
         return folder
 
 

@@ -18,6 +18,10 @@ class Compaction(Struct, frozen=True):
     regrowth: int
     opening_read: float = 1  # the share of the opening that the next call finds in the cache
     summary_reads: bool = True  # whether the summary call reads the conversation from the cache
+    most_regrown: float = 0.25  # the share of the dropped tokens that `regrowth` stays within
+
+    def regrowth_after(self, dropped: int) -> int:
+        return min(self.regrowth, int(dropped * self.most_regrown))
 
 
 class Compactions(Struct, frozen=True):

@@ -50,6 +50,7 @@ class Host(Struct, frozen=True, forbid_unknown_fields=True):
     resells: tuple[str, ...] = ()  # hosts whose list prices hold here too
     closed_models: tuple[str, ...] = ()  # its own models that cost about the same everywhere
     open_models: tuple[str, ...] = ()  # its own models that other hosts price as they like
+    serves_open_models: bool = False  # it runs other makers' open models, so they may be recommended here
     source: str = ""
     checked: date | None = None
     otel_name: str = ""  # `gen_ai.provider.name` in OpenTelemetry, where it is not the id

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from cachebill.app.pricing.prices import Offer
 
 _REPLAYED = 2  # of the offers that look cheapest
+_GUESSED = 0.1  # with more of the cost at estimated prices, a saving is not known
 
 
 def cheaper_hosts(calls: Sequence[Call], scale: Scale) -> Iterator[Recommendation]:
@@ -35,13 +36,11 @@ def cheaper_hosts(calls: Sequence[Call], scale: Scale) -> Iterator[Recommendatio
     for (provider, model), own in groups.items():
         maker = _maker_if_closed(model)
         cost = scale.total((call, call.cost or 0) for call in own)
-        if (
-            cost < scale.least
-            or (maker and maker.id == provider)
-            or any(call.estimated and call.reported is None for call in own)
-        ):
+        if cost < scale.least or (maker and maker.id == provider):
             continue
         tokens, paid = sum_of_tokens(call.tokens for call in own), sum(call.cost or 0 for call in own)
+        if sum(call.cost or 0 for call in own if call.estimated and call.reported is None) > paid * _GUESSED:
+            continue
         offers = [
             one for one in _offers(provider, model, maker) if one.quote.rates.cost(tokens) < 0.99 * paid
         ]
@@ -74,7 +73,7 @@ def _offers(provider: str, model: str, maker: Host | None) -> Iterator["Offer"]:
         if offer.provider == provider:
             if offer.upstream and _pin(offer):
                 yield offer
-        elif host is maker if maker else bool(host.base_url) and not host.router:
+        elif host is maker_of(without_vendor(model)) or (host.serves_open_models and not maker):
             yield offer
 
 
@@ -93,7 +92,9 @@ def _recommendation(calls: list[Call], offer: "Offer", scale: Scale) -> Recommen
     else:
         host = host_named(offer.provider)
         text = f"Call {first.model} at {offer.provider} instead of {first.provider}."
-        settings = {"base_url": host and host.base_url, "model": offer.model}
+        settings = {"host": offer.provider, "model": offer.model}
+        if host and host.base_url:
+            settings["base_url"] = host.base_url
     text += " Check its terms on data" + ("." if _maker_if_closed(first.model) else ", and its quantisation.")
     return Recommendation(Kind.HOST, text, *saving_range(*savings), settings)
 

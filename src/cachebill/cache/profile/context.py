@@ -120,7 +120,9 @@ class Context(Struct, eq=False):
         expected, hidden = spoken * density, 0
         if thinks_at is not None:  # logs hide most of it
             thought = max(made.reasoning or made.output - expected, sum(thinking) * density)
-            hidden = max(int(min(thought, tokens - expected - rest * density)), 0) if spoken + rest else tokens
+            hidden = (
+                max(int(min(thought, tokens - expected - rest * density)), 0) if spoken + rest else tokens
+            )
         written, left = made.output - (0 if made.reasoning else hidden), tokens - hidden
         # Some logs have only a placeholder for the output.
         if spoken and rest and expected / 2 < written < min(2 * expected + _FRAMING * len(items), left):

@@ -125,7 +125,7 @@ class PromptFollower:
             left = min(expected, step.prompt) + hidden
             for entry, count in zip(old, shares(step.prompt - left, [e.tokens for e in old]), strict=True):
                 context.resize(step, entry, count)
-        sizes = self._first_sizes(call, tokens) if not old and not hidden else None
+        sizes = self._first_sizes(call, tokens) if len(new) == len(path) and not hidden else None
         measured = iter(_measured(step, new, left - hidden, summary, sizes))
         conversation.blocks = [
             next(measured) if entries is None else (node.block.digest, entries)
@@ -151,7 +151,7 @@ class PromptFollower:
             self._estimator = TokenEstimator()
         self._estimator.learn(self._estimator.request(call), tokens)
         offsets = self._estimator.request(call).offsets
-        return [end - start for start, end in zip([0, *offsets], offsets, strict=False)]
+        return [max(end - start, 0) for start, end in zip([0, *offsets], offsets, strict=False)]
 
 
 def _blocks_after(before: Node | None, tip: Node) -> list[Node] | None:
@@ -183,12 +183,12 @@ def _endings(session: str, tip: Node) -> Iterator[_Ending]:
 def _measured(
     step: Step, nodes: list[Node], tokens: int, summary: Node | None, sizes: list[int] | None = None
 ) -> list[tuple[int, list[Entry]]]:
-    """New entries for these blocks, which have `tokens` together, or else these `sizes`."""
+    """New entries for these blocks, which share `tokens` by their `sizes`, or else by their bytes."""
     context, items = step.context, [_items(node, summary) for node in nodes]
     if sizes is None:
         counts = context.split([item for own in items for item in own], tokens)
     else:
-        pairs = zip(sizes, items, strict=True)
+        pairs = zip(shares(tokens, sizes), items, strict=True)
         counts = [count for size, own in pairs for count in shares(size, [item.size for item in own])]
     each = iter(counts)
     return [

@@ -45,7 +45,11 @@ class _Advisor:
         elif client:
             text = f"In {self._name}, {self._command('compact')} once the context passes {limit:,} tokens."
         else:
-            text = f"Replace the history with a summary whenever a prompt would pass {limit:,} tokens."
+            summary = round(self._sender.compactions.usual.summary, -2)
+            text = (
+                f"Whenever a prompt would pass {limit:,} tokens, replace the history with a summary "
+                f"of about {summary:,}."
+            )
             if edit and limit >= edit.least:
                 text, settings = f"{text} {_by_the_provider(edit)}", edit.settings(limit=limit)
         yield self._recommendation(Kind.COMPACT, policy, text, settings, limit)

@@ -5,6 +5,7 @@ from math import sqrt
 from statistics import fmean, median
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cachebill.cache.profile.context import Step
 from cachebill.catalog.context import Compaction, Compactions, default_compactions
@@ -12,6 +13,7 @@ from cachebill.catalog.context import Compaction, Compactions, default_compactio
 REGROWTH_STEPS = 20  # in which an agent reads again what it has lost
 _ENOUGH = 5  # with fewer of the user's own compactions, the range also covers the defaults' regrowth
 _CLEAR_OF_NOISE = 1.5  # standard errors
+_AGENTS_DIFFER = 5000  # by about this many tokens of regrowth
 
 
 class RealCompaction(Struct, gc=False):
@@ -55,11 +57,14 @@ def real_compactions(steps: Sequence[Step]) -> Iterator[RealCompaction]:
         )
 
 
-def calibrate(found: Iterable[RealCompaction]) -> Compactions:
+def calibrate(found: Iterable[RealCompaction], is_coding_agent: bool) -> Compactions:
     """Means, since a bill is a sum. The range spans their middle half, and the noise in their regrowth."""
     real, defaults = list(found), default_compactions()
     if not real:
-        return defaults
+        cases = defaults.cheap, defaults.usual, defaults.dear
+        return (
+            defaults if is_coding_agent else Compactions(*[replace(one, kept=one.summary) for one in cases])
+        )
     summary = round(fmean([one.summary for one in real if one.summary] or [defaults.usual.summary]))
     kept = sorted(one.kept for one in real)
     regrowth = fmean([one.regrowth for one in real])
@@ -69,7 +74,15 @@ def calibrate(found: Iterable[RealCompaction]) -> Compactions:
     mean, quarter = round(fmean(kept)), len(kept) // 4
     return Compactions(
         Compaction(summary, min(kept[quarter], mean), max(round(regrowth - 2 * noise), 0), *terms),
-        Compaction(summary, mean, round(regrowth) if regrowth > _CLEAR_OF_NOISE * noise else 0, *terms),
+        Compaction(summary, mean, _likely(regrowth, noise), *terms),
         Compaction(summary, max(kept[-1 - quarter], mean), max(round(most), 0), *terms),
         len(real),
     )
+
+
+def _likely(regrowth: float, noise: float) -> int:
+    """None unless it stands out. A noisy one that does is likely too high, so the default weighs in."""
+    if regrowth <= _CLEAR_OF_NOISE * noise:
+        return 0
+    trust = _AGENTS_DIFFER**2 / (_AGENTS_DIFFER**2 + noise**2)
+    return round(trust * regrowth + (1 - trust) * min(default_compactions().usual.regrowth, regrowth))

@@ -266,7 +266,7 @@ class _Run:
         self._results = deque(result._replace(position=result.position - freed) for result in latest)
         self._clearable, self._size, self._shift = kept, self._size - freed, self._shift - freed
         self._start = self._start or max(min(first, self._opening(step)), 1)
-        self._regrowth = min(self._compaction.regrowth, freed // 4) if self._rereads else 0
+        self._regrowth = self._compaction.regrowth_after(freed) if self._rereads else 0
         return first
 
     def _opening(self, step: Step) -> int:
@@ -279,7 +279,8 @@ class _Run:
         if size > _WORTH_COMPACTING * self._size:
             return None
         self._shift += size - self._size
-        self._start, self._size, self._regrowth = max(opening, 1), size, self._compaction.regrowth
+        self._regrowth = self._compaction.regrowth_after(self._size - size)
+        self._start, self._size = max(opening, 1), size
         self._results.clear()
         self._clearable = 0
         return opening
@@ -328,7 +329,7 @@ class _Run:
         read = min(moved(tokens.cache_read, read_shift) if read is None else read, prompt)
         writes = tokens.written or rules.family is Family.MARKERS
         cached = min(max(moved(tokens.cache_read + tokens.written, shift), read), prompt) if writes else read
-        if cached < min(rules.minimum, tokens.cache_read + tokens.written):
+        if cached < min(rules.minimum - rules.uncached_tail, tokens.cache_read + tokens.written):
             return Tokens(prompt)
         long_end = cached if turn.lifetime is Lifetime.LONG else read
         if tokens.cache_write_long and tokens.cache_write_short:

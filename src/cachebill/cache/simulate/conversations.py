@@ -37,7 +37,8 @@ class Sender:
 
     @cached_property
     def compactions(self) -> Compactions:
-        return calibrate(one for steps in self.steps.values() for one in real_compactions(steps))
+        real = (one for steps in self.steps.values() for one in real_compactions(steps))
+        return calibrate(real, is_coding_agent=bool(self.client))
 
     @cached_property
     def unused_tools(self) -> frozenset[str]:

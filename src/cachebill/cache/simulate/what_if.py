@@ -14,8 +14,6 @@ from cachebill.core.call import Call
 from cachebill.core.money import Money
 from cachebill.core.usage import NO_TOKENS, sum_of_tokens
 
-NO_QUALITY = "cachebill cannot measure what that does to the answers."
-
 
 @dataclass(frozen=True)
 class WhatIf:
@@ -91,7 +89,8 @@ def _context_notes(senders: list[Sender], what_if: WhatIf, edits: int) -> list[s
     policy, notes = what_if.context, []
     if policy != ContextPolicy():
         notes.append(
-            f"The scenario shortens a context {edits:,} time{'' if edits == 1 else 's'}. {NO_QUALITY}"
+            f"The scenario shortens a context {edits:,} time{'' if edits == 1 else 's'}. "
+            "cachebill cannot measure what that does to the answers."
         )
     for sender in senders if edits and (policy.compact_at or policy.restart_at) else ():
         if any(one.largest > policy.lowest_limit for one in sender.conversations):
@@ -99,7 +98,7 @@ def _context_notes(senders: list[Sender], what_if: WhatIf, edits: int) -> list[s
             notes.append(
                 f"For {sender.client or sender.app or 'your application'}, a compaction makes a summary of "
                 f"{usual.summary:,} tokens, keeps {usual.kept:,} beyond the opening "
-                f"and regrows {usual.regrowth:,}: "
+                f"and regrows up to {usual.regrowth:,}: "
                 + (f"the mean of your own {seen:,}." if seen else "defaults, as the log has none of its own.")
             )
     if what_if.drops_unused_tools:
