@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache
 from itertools import chain, takewhile
-from os.path import commonprefix
+from operator import eq
 
 START = datetime(2026, 10, 20, 8, tzinfo=UTC)
 _WORDS = ("an", "order", "is", "sent", "to", "the", "warehouse", "when", "payment", "clears", "overnight")
@@ -138,14 +138,17 @@ def _size(blocks):
     return sum(map(tokens_in, blocks))
 
 
+def _equal_at_start(one, other):
+    return len(list(takewhile(bool, map(eq, one, other))))
+
+
 def _automatic_read(host, key, live):
     shared = 0
     for other in live:
         if other[:-1] == key[:-1]:
-            same = len(commonprefix([key[-1], other[-1]]))
+            same = _equal_at_start(key[-1], other[-1])
             rests = [chain.from_iterable(map(str.split, one[-1][same:])) for one in (key, other)]
-            equal = takewhile(lambda pair: pair[0] == pair[1], zip(*rests, strict=False))
-            shared = max(shared, _size(key[-1][:same]) + len(list(equal)))
+            shared = max(shared, _size(key[-1][:same]) + _equal_at_start(*rests))
     if shared < host.minimum:
         return 0
     return shared - 2035 if host is GEMINI else shared // 128 * 128
