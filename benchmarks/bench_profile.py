@@ -1,14 +1,17 @@
 """`profile` of Claude Code transcripts, against `codeburn optimize`, which needs Node.js 22.13 or later."""
 
+import re
 import shutil
 import tarfile
 from collections.abc import Iterator
+from datetime import date, timedelta
 from pathlib import Path
 
 from benchmarks.harness import CACHEBILL, CORPUS, Bench, Row, Timing, alternate, time_command
 from benchmarks.transcripts import write_transcripts
 
 PEER = "codeburn@0.9.15"
+_DAY = re.compile(rb'(?<="timestamp":")\d{4}-\d\d-\d\d')
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -21,7 +24,18 @@ def run(bench: Bench) -> Iterator[Row]:
         yield from _compare("recorded", bench.scratch / "recorded", codeburn)
 
 
+def _make_recent(folder: Path) -> None:
+    """The peer reads only the last six months, so each file is moved to end two days ago."""
+    for path in folder.rglob("*.jsonl"):
+        content = path.read_bytes()
+        if days := {text: date.fromisoformat(text.decode()) for text in _DAY.findall(content)}:
+            shift = date.today() - timedelta(2) - max(days.values())
+            moved = {text: str(day + shift).encode() for text, day in days.items()}
+            path.write_bytes(_DAY.sub(lambda found, moved=moved: moved[found[0]], content))
+
+
 def _compare(kind: str, folder: Path, codeburn: Path) -> Iterator[Row]:
+    _make_recent(folder)
     memory = folder.with_name(f"{folder.name}-codeburn")
 
     def peer() -> Timing:

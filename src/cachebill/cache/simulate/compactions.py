@@ -60,11 +60,12 @@ def real_compactions(steps: Sequence[Step]) -> Iterator[RealCompaction]:
 def calibrate(found: Iterable[RealCompaction], is_coding_agent: bool) -> Compactions:
     """Means, since a bill is a sum. The range spans their middle half, and the noise in their regrowth."""
     real, defaults = list(found), default_compactions()
+    if not real and is_coding_agent:
+        return defaults
     if not real:
         cases = defaults.cheap, defaults.usual, defaults.dear
-        return (
-            defaults if is_coding_agent else Compactions(*[replace(one, kept=one.summary) for one in cases])
-        )
+        cheap, usual, dear = (replace(one, kept=one.summary) for one in cases)
+        return Compactions(cheap, usual, dear)
     summary = round(fmean([one.summary for one in real if one.summary] or [defaults.usual.summary]))
     kept = sorted(one.kept for one in real)
     regrowth = fmean([one.regrowth for one in real])
