@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 from support import logs, traffic
 
-from cachebill.app.auditing import review, sampling
+from cachebill.app.auditing import memo, review, sampling
 
 pytestmark = pytest.mark.parametrize("location", ["sqlite", "clickhouse"], indirect=True)
 
@@ -99,3 +99,48 @@ def test_findings_are_remembered_until_the_calls_or_the_prices_change(
     assert float(findings(cli)[1]["saving_usd"]) == pytest.approx(
         float(findings(cli, log)[1]["saving_usd"]), rel=0.01
     )
+
+
+@pytest.mark.parametrize("most_calls", [100_000, 3000], ids=["whole", "sampled"])
+def test_a_few_new_calls_update_the_losses_without_a_replay(cli, home, location, monkeypatch, most_calls):
+    def add(start, end):  # as a pick-up or a live call does, which keep the memo
+        with monkeypatch.context() as patch:
+            patch.setattr("cachebill.app.ledger.forget_findings", lambda: None)
+            cli("import", logs.write(home / f"{start}.jsonl", *lines[start:end]))
+        return findings(cli, logs.write(home / "all.jsonl", *lines[:end]))
+
+    def losses(found):
+        return {cause: (one["calls"], one["lost_usd"]) for cause, one in found.items()}
+
+    monkeypatch.setattr(sampling, "_MOST_CALLS", most_calls)
+    monkeypatch.setattr(sampling, "_WINDOW_CALLS", 20)
+    monkeypatch.setattr(memo, "_QUICK_CALLS", 500)
+    monkeypatch.setattr(memo, "_MOST_GROWTH", 0.07)
+    monkeypatch.setattr(memo, "_MOST_GROWTH_OF_A_FINDING", 0.5)
+    lines = list(traffic.mixed_calls(600, per_hour=500))
+    lines += traffic.mixed_calls(60, per_hour=5000, start=7200)
+    add(0, 600)
+    first, _ = findings(cli)
+    expected, _ = add(600, 624)
+    with monkeypatch.context() as patch:
+        patch.setattr(review, "_review", lambda *calls: pytest.fail("replayed again"))
+        carried, audit = findings(cli)
+    assert losses(carried) == losses(expected) != losses(first)
+    assert "Savings and parts leave out the last 24 of the calls." in audit["notes"]
+
+    add(624, 648)  # small steps add up
+    assert "leave out" not in " ".join(findings(cli)[1]["notes"])
+
+
+def test_a_new_kind_of_miss_is_replayed_at_once(cli, home, location, monkeypatch):
+    monkeypatch.setattr("cachebill.app.ledger.forget_findings", lambda: None)
+    monkeypatch.setattr(memo, "_QUICK_CALLS", 1)
+    monkeypatch.setattr(memo, "_MOST_GROWTH", 100)
+    monkeypatch.setattr(memo, "_MOST_GROWTH_OF_A_FINDING", 100)
+    lines = list(traffic.mixed_calls(120, per_hour=200))
+    cli(
+        "import", logs.write(home / "first.jsonl", *(one for one in lines if one["tags"]["app"] != "expired"))
+    )
+    assert "expired" not in findings(cli)[0]
+    cli("import", logs.write(home / "all.jsonl", *lines))
+    assert "expired" in findings(cli)[0]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cachebill.app.auditing.review import forget_findings
+from cachebill.app.auditing.memo import forget_findings
 from cachebill.app.traffic import read_or_explain
 from cachebill.core.prompt import PromptTree
 from cachebill.core.query import Selection, Total

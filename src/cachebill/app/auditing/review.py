@@ -1,87 +1,52 @@
-"""The findings and advice for a selection. A ledger's are remembered until its calls or prices change."""
+"""The findings and advice for a selection."""
 
-from contextlib import suppress
-from pathlib import Path
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
-import msgspec
-from msgspec import Struct, json
-from xxhash import xxh3_128_hexdigest
-
-from cachebill.catalog.files import replace_file
-from cachebill.catalog.prices import catalog_version
-from cachebill.catalog.settings import load_settings
+from cachebill.app.auditing.memo import CELL_KEYS, Memo, Reviewed, recall, remember, terms_of
 from cachebill.core.call import Call
-from cachebill.core.content import Share
 from cachebill.core.identity import record_key
 from cachebill.core.miss import Finding, Weight
-from cachebill.core.money import Money
-from cachebill.core.query import Selection, Total, Traffic
-from cachebill.core.recommendation import Recommendation
+from cachebill.core.query import Group, Selection, Total, Traffic
 from cachebill.ingest.repricing import PricedLedger
 
 if TYPE_CHECKING:
     from cachebill.cache.advise.split import Cell
 
 
-class Reviewed(Struct):
-    findings: list[Finding]  # largest loss first
-    saving: Money | None  # of all fixes that pay, replayed together
-    notes: list[str]
-    parts: list[Share] = []  # the largest of the bill
-    recommendations: list[Recommendation] = []  # largest saving first
-    state: str = ""  # a hash of the totals and settings for which this result is valid
-
-
 def review_traffic(traffic: Traffic, selection: Selection, totals: dict[str | None, Total]) -> Reviewed:
     """`totals` are the selection's, by miss group."""
     if not isinstance(traffic, PricedLedger):
         return _review(traffic, selection, totals, list(traffic.calls(selection)))
-    path = _memo_path(traffic.ledger.name, selection)
-    rules = load_settings().section("cache_rules", object, None)
-    installed = Path(__file__).stat().st_mtime_ns
-    state = xxh3_128_hexdigest(ascii((installed, catalog_version(), rules, totals)).encode())
-    with suppress(OSError, msgspec.DecodeError):
-        if (known := json.decode(path.read_bytes(), type=Reviewed)).state == state:
-            return known
-    reviewed = _review_ledger(traffic, selection, totals)
-    reviewed.state = state
-    with suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        replace_file(path, json.encode(reviewed))
-    return reviewed
-
-
-def forget_findings() -> None:
-    """Stored calls can gain prompts, and so savings, while all their sums stay the same."""
-    from shutil import rmtree
-
-    rmtree(_memo_folder(), ignore_errors=True)
-
-
-def _memo_folder() -> Path:
-    from platformdirs import user_cache_path
-
-    return user_cache_path("cachebill", appauthor=False) / "findings"
-
-
-def _memo_path(ledger: str, selection: Selection) -> Path:
-    # The times are left out, since `--since 7d` gives another on every run.
-    name = ascii((ledger, selection.where, selection.since is None, selection.until is None))
-    return _memo_folder() / xxh3_128_hexdigest(name.encode())
-
-
-def _review_ledger(ledger: PricedLedger, selection: Selection, totals: dict[str | None, Total]) -> Reviewed:
+    by_cell = traffic.totals(selection, CELL_KEYS)
+    if known := recall(traffic, selection, by_cell):
+        return known
     from cachebill.app.auditing.sampling import sample, whole_selection
 
-    count = sum(total.calls for total in totals.values())
-    if (calls := whole_selection(ledger, selection, count)) is not None:
-        return _review(ledger, selection, totals, calls)
-    calls, weights, keys = sample(ledger, selection)
-    reviewed = _review(ledger, selection, totals, calls, weights, keys)
-    if reviewed.saving is not None or reviewed.recommendations:
+    terms, count = terms_of(traffic), sum(total.calls for total in totals.values())
+    weights = keys = None
+    if (calls := whole_selection(traffic, selection, count)) is None:
+        calls, weights, keys = sample(traffic, selection)
+    reviewed = _review(traffic, selection, totals, calls, weights, keys)
+    if weights and (reviewed.saving is not None or reviewed.recommendations):
         reviewed.notes.insert(0, f"Savings are estimated from a replay of {len(weights):,} of the calls.")
+    span, cells = (selection.since, selection.until), _cells(reviewed.findings, calls, keys or {})
+    latest = (calls[-1].started or 0) if calls else 0
+    remember(traffic, selection, Memo(reviewed, terms, span, list(by_cell.items()), cells, latest))
     return reviewed
+
+
+def _cells(findings: list[Finding], calls: list[Call], keys: "dict[Cell, Cell]") -> list[set[Group]]:
+    """Those of each finding's calls. A sampled call stands for all cells with its key."""
+    from cachebill.cache.advise.split import cell_of
+
+    alike = defaultdict(list)
+    for cell, key in keys.items():
+        alike[key].append(cell)
+    by_id = {call.id: cell_of(call) for call in calls if call.miss}
+    found = ({by_id[name] for name in finding.call_ids} for finding in findings)
+    widened = (cells.union(*[alike[keys[cell]] for cell in cells if cell in keys]) for cells in found)
+    return [{tuple([value or None for value in cell]) for cell in cells} for cells in widened]
 
 
 def _review(
