@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from cachebill.billing.price import rates_for
 from cachebill.cache.model.request import context_tokens
-from cachebill.cache.profile.context import Context, Entry, Step
+from cachebill.cache.profile.context import INSTRUCTION_PARTS, Context, Entry, Step
 from cachebill.core.call import Call
 from cachebill.core.content import Part
 from cachebill.core.money import Money
@@ -100,7 +100,7 @@ class Charges(Generic[G]):
         """The cost by part and tool. One tool's definition is small, so definitions count as one part."""
         costs: Counter[tuple[Part, str]] = Counter()
         for (group, part, name), charge in self.cells.items():
-            costs[part, "" if part is Part.TOOL_DEFINITION else name] += round(charge.cost * weight(group))
+            costs[part, "" if part in INSTRUCTION_PARTS else name] += round(charge.cost * weight(group))
         return costs
 
     def _charges(self, group: G, entry: Entry) -> tuple[Charge, ...]:

@@ -58,6 +58,10 @@ def _open(step: Step, items: list[Item]) -> None:
     if any(item.part is Part.TOOL_DEFINITION for item in items):  # the log shows the whole first prompt
         _add(step, items, step.prompt)
         context.tools = {one.name: one.tokens for one in step.new if one.part is Part.TOOL_DEFINITION}
+        for one in step.new:  # a listing, such as that of skills, comes and goes with its tool
+            if one.part is Part.INSTRUCTIONS and one.name in context.tools:
+                one.part = Part.TOOL_DEFINITION
+                context.tools[one.name] += one.tokens
     else:
         summaries = [item for item in items if item.part is Part.SUMMARY]
         summary = min(int(sum(item.size for item in summaries) * context.density), step.prompt // 2)

@@ -16,6 +16,8 @@ _UNSENT = (
     "prompt_snapshot",
 )
 _USERS_OWN = ("queued_command", "file", "directory", "edited_text_file")
+# These listings are sent only while their tool is.
+_OF_TOOLS = {"skill_listing": "Skill", "agent_listing_delta": "Agent"}
 
 
 class _Block(Struct, gc=False):
@@ -61,7 +63,8 @@ def attachment_items(fingerprinter: Fingerprinter, attachment: Raw) -> list[Item
     """Mostly reminders and listings, which Claude Code adds to the user's message."""
     if not _starts(attachment, b"{") or (kind := _TYPED.decode(attachment).type) in _UNSENT:
         return []
-    return [item_of(fingerprinter, Part.USER if kind in _USERS_OWN else Part.INSTRUCTIONS, attachment)]
+    part = Part.USER if kind in _USERS_OWN else Part.INSTRUCTIONS
+    return [item_of(fingerprinter, part, attachment, _OF_TOOLS.get(kind))]
 
 
 def _starts(text: Raw, start: bytes) -> bool:
