@@ -97,3 +97,16 @@ def unpacked(corpus, tmp_path_factory):
         return root / name
 
     return unpack
+
+
+@pytest.fixture
+def no_managed_settings(home):
+    """An administrator's settings for coding agents are looked for in `home/managed`, not on this machine."""
+    from msgspec.structs import replace
+
+    from cachebill.catalog.clients import load_clients
+
+    for name, client in load_clients().items():
+        if config := client.config:
+            moved = replace(config, managed_files=(str(home / "managed" / config.file),))
+            load_clients()[name] = replace(client, config=moved)

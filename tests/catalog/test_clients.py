@@ -13,6 +13,8 @@ from cachebill.core.prompt import Lifetime
         ({"source": "live", "provider": "chatgpt.com"}, "codex"),
         ({"source": "opencode", "provider": "chatgpt.com"}, "opencode"),
         ({"source": "some-agent", "thread": "t"}, "some-agent"),
+        ({"source": "live", "labels": {"agent": "opencode"}}, "opencode"),
+        ({"source": "otel", "labels": {"agent": "triage"}}, ""),
         ({"source": "live"}, ""),
     ],
 )
@@ -45,7 +47,7 @@ def test_settings_are_nested_as_in_the_clients_file():
 
 
 def test_only_tools_that_the_client_can_leave_out_are_listed():
-    names = ["shell", "mcp__docs__find_page", "*"]
+    names = ["shell", "mcp__docs__find_page", "*", "Bash"]
     denied = clients.drop_tools("claude-code", names).settings
     assert denied == {"permissions": {"deny": ["mcp__docs__find_page", "shell"]}}
     disabled = clients.drop_tools("codex", names).settings

@@ -10,6 +10,9 @@ from decimal import Decimal
 import pytest
 from support.programs import ClaudeCode, Codex, OpenCode
 
+from cachebill.catalog.clients import client_of
+from cachebill.sources.read import read_calls
+
 pytestmark = pytest.mark.agents
 
 
@@ -26,7 +29,7 @@ def proxy(emulator, *options):
 
 RECIPES = {
     ClaudeCode: lambda program, url: program.run(f"{url}/anthropic", ENABLE_TOOL_SEARCH="true"),
-    Codex: lambda program, url: program.run(f"{url}/openai", as_openai=True),
+    Codex: lambda program, url: program.run(f"{url}/openai"),
     OpenCode: lambda program, url: program.run(f"{url}/anthropic"),
 }
 
@@ -35,10 +38,12 @@ RECIPES = {
 def test_each_call_is_metered_once_although_the_agent_logs_it_too(kind, home, cachebill_emulator, cli):
     program, emulator = kind(home), cachebill_emulator
     emulator.follow({"steps": [*program.reading([2000] * 5), {}]})
-    with proxy(emulator) as url:
+    with proxy(emulator, "--record", "record.jsonl") as url:
         done = RECIPES[kind](program, url)
     assert emulator.progress["steps"] == 6 and "Reconnecting" not in done.stderr
     assert kind.client in {call.prompt.agent for call in emulator.calls}
+    # Its side calls have instructions of their own, and are known by the header.
+    assert {client_of(call) for call in read_calls([home / "record.jsonl"], None).calls} == {kind.client}
     audit = json.loads(cli("audit", "--json").stdout)
     assert audit["total"]["calls"] == len(emulator.calls)
     assert Decimal(audit["total"]["cost_usd"]) == emulator.bill_usd

@@ -31,7 +31,7 @@ class Program:
             steps.append(self.read_step(file) | {"tokens": random.choice(say)})
         return steps
 
-    def _run(self, arguments, variables):
+    def command(self, arguments, variables):
         variables = {"HOME": str(self.home), "PATH": "/usr/bin:/bin", "SHELL": "/bin/sh"} | variables
         done = subprocess.run(
             [self.path, *arguments],
@@ -56,7 +56,7 @@ class ClaudeCode(Program):
         variables |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "dummy", "DISABLE_AUTOUPDATER": "1"}
         variables["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
         more = ["--continue"] if resume else []
-        return self._run(
+        return self.command(
             ["-p", "Read the notes.", "--model", "claude-sonnet-5-5", *more, *options], variables
         )
 
@@ -67,7 +67,7 @@ class Codex(Program):
     def read_step(self, file):
         return {"tool": "exec_command", "input": {"cmd": f"cat {file.name}", "login": False}}
 
-    def run(self, url, resume=False, as_openai=False):
+    def run(self, url, resume=False, as_openai=True):
         """`as_openai` redirects the built-in provider. Otherwise it is one of the user's own."""
         provider = f'{{name="cachebill", base_url="{url}/v1", env_key="CODEX_API_KEY", wire_api="responses"}}'
         own = ['model_provider="cachebill"', f"model_providers.cachebill={provider}"]
@@ -78,7 +78,7 @@ class Codex(Program):
         options = [word for setting in settings for word in ("-c", setting)]
         more = ["resume", "--last"] if resume else []
         arguments = ["exec", "--skip-git-repo-check", *options, *more, "Read the notes."]
-        return self._run(arguments, {"CODEX_API_KEY": "dummy"})
+        return self.command(arguments, {"CODEX_API_KEY": "dummy"})
 
 
 class OpenCode(Program):
@@ -92,4 +92,6 @@ class OpenCode(Program):
         (self.project / "opencode.json").write_text(json.dumps(config))
         offline = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
         variables = {f"OPENCODE_DISABLE_{name}": "1" for name in offline} | {"ANTHROPIC_API_KEY": "dummy"}
-        return self._run(["run", "--pure", "-m", "anthropic/claude-sonnet-4-6", "Read the notes."], variables)
+        return self.command(
+            ["run", "--pure", "-m", "anthropic/claude-sonnet-4-6", "Read the notes."], variables
+        )

@@ -4,12 +4,13 @@ import json
 import re
 from collections.abc import Iterable
 from datetime import date
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from msgspec import Struct, convert
 
 from cachebill.catalog.files import nested, read_shipped
+from cachebill.core.agents import AGENT
 from cachebill.core.call import Call
 from cachebill.core.prompt import Lifetime
 
@@ -27,6 +28,10 @@ class Setting(Struct, frozen=True, forbid_unknown_fields=True):
     variables: tuple[str, ...] = ()  # environment variables that outrank it
     rivals: tuple[str, ...] = ()  # keys that outrank it; `*` stands for any name
     switch: str = ""  # a key that makes it void when false
+
+    @property
+    def pattern(self) -> str:
+        return re.sub(r"\{\w+\}", "*", self.key)
 
 
 class Config(Struct, frozen=True, forbid_unknown_fields=True):
@@ -48,8 +53,10 @@ class Client(Struct, frozen=True, forbid_unknown_fields=True):
     checked: date | None = None
     formats: tuple[str, ...] = ()  # of its logs
     signs: tuple[str, ...] = ()  # words near the start of its system prompt
+    user_agents: tuple[str, ...] = ()  # how its User-Agent header starts
     hosts: tuple[str, ...] = ()  # that serve no other client
     commands: dict[str, str] = {}
+    long_lifetime: str = ""  # how to get it, where that is no setting that `apply` can write
     config: Config | None = None
     settings: dict[str, Setting] = {}
 
@@ -73,6 +80,8 @@ def client_of(call: Call) -> str:
     """The coding agent that made the call, or "" for an application."""
     if call.prompt and call.prompt.agent:
         return call.prompt.agent
+    if (tagged := call.tags.get(AGENT, "")) in load_clients():
+        return tagged
     # Only the logs of coding agents have threads.
     return _client_at(call.source, call.provider) or (call.source if call.thread else "")
 
@@ -82,6 +91,11 @@ def _client_at(source: str, host: str) -> str:
     clients = load_clients().items()
     by_format = (client for client, row in clients if source in row.formats)
     return next(by_format, "") or next((client for client, row in clients if host in row.hosts), "")
+
+
+@lru_cache(maxsize=256)
+def client_sending(user_agent: str) -> str:
+    return next((name for name, row in load_clients().items() if user_agent.startswith(row.user_agents)), "")
 
 
 def client_in(instructions: bytes) -> str:

@@ -24,6 +24,7 @@ _COMMANDS = {
     "blocks": "Five-hour blocks, burn rate and rate limits.",
     "status": "One line for a status bar or a shell prompt.",
     "calls": "One row per call, or one call in full.",
+    "apply": "Write recommended settings into a coding agent's configuration.",
     "check": "Fail a build when requests break the cache.",
     "replay": "The same traffic under other cache policies, contexts or models.",
     "plan": "The cost of a workload that does not exist yet.",

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from cachebill.app.auditing.audit import make_audit
+from cachebill.app.auditing.audit import add_outcomes, make_audit
 from cachebill.app.auditing.webhook import notify
 from cachebill.app.output_files import HTML_REPORT, check_output, open_output
 from cachebill.cli import options
@@ -65,6 +65,8 @@ def command(
         with open_output(html, HTML_REPORT) as file:
             file.write(page.encode())
         show([f"Wrote {click.format_filename(html)}."], err=True)
+    if not example:
+        add_outcomes(audit, traffic, selection)
     if output == "json":
         write_json(audit_record(audit))
     elif output == "csv":

@@ -11,6 +11,7 @@ from cachebill.core.usage import TOKEN_KINDS
 from cachebill.views import figures
 from cachebill.views.data import Record, finding_record, money_text, write_findings_csv
 from cachebill.views.findings import finding_lines, loss
+from cachebill.views.outcomes import applied_lines, outcome_records
 from cachebill.views.recommendations import part_lines, recommendation_lines, recommendation_record
 from cachebill.views.report import first_byte, sums_record
 from cachebill.views.terminal import bold, dim, notes, paragraph, side_by_side, table
@@ -32,6 +33,7 @@ def audit_record(audit: Audit) -> Record:
             for one in audit.parts
         ],
         "recommendations": _recommendation_records(audit),
+        "applied": [record for outcome in audit.applied for record in outcome_records(outcome)],
         "findings": _finding_records(audit),
         "saving_usd": money_text(audit.saving),
         "alerts": [alert.as_record() for alert in audit.alerts],
@@ -89,6 +91,7 @@ def audit_lines(audit: Audit, in_full: bool = False) -> list[str]:
         *notes([note for note in audit.notes if note not in audit.coverage_notes]),
         *part_lines(audit.parts, audit.total.cost),
         *(["", *recommendation_lines(advice, left_out, total.cost, currency)] if advice else []),
+        *applied_lines(audit.applied, advice),
         "",
         *side_by_side(_kind_table(total, currency), _model_table(audit, in_full)),
         *(line for sentence in _summary(audit) for line in paragraph(sentence)),

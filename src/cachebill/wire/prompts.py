@@ -80,7 +80,8 @@ class _Chain:
         plan, inherited = self._layout.automatic_plan(body)
         lifetimes = {depth: lifetime_named(ttl or inherited) for depth, ttl in self._ttls}
         markers = tuple([Marker(*marker) for marker in lifetimes.items()])
-        agent = next((name for name, value in self._traits.items() if not value), "")
+        # Other agents put Claude Code's first sentence before their own.
+        agent = next((name for name, value in reversed(self._traits.items()) if not value), "")
         traits = {name: shortened(value) for name, value in self._traits.items() if value}
         return Prompt(
             self._tip,

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import cachebill
+from cachebill.catalog.clients import client_named
 
 START = datetime(2026, 12, 1, tzinfo=UTC)
 REQUEST_WORDS = re.compile(
@@ -143,6 +144,14 @@ def test_recorded_tool_definitions_are_in_the_profile(home, cli):
     assert {row["name"] for row in rows if row["part"] == "tool_definition"} == {"Read", "Grep"}
 
 
+def test_a_listing_counts_with_the_tool_that_brings_it(home, cli):
+    listing = attached(type="skill_listing", content="x" * 4000)
+    transcript(home, [], before=[listing, *request(1, tools=("Read", "Skill"), tail=["a"])])
+    rows = json.loads(cli("profile", "log.jsonl", "--by", "name", "--json").stdout)["rows"]
+    tokens = {row["name"]: row["tokens_added"] for row in rows}
+    assert tokens["Skill"] == pytest.approx(2 * tokens["Read"], rel=0.02)
+
+
 def item(**payload):
     return {"type": "response_item", "payload": payload}
 
@@ -178,25 +187,56 @@ def test_a_rollout_shows_whether_the_conversation_only_grew(home, between, sent,
 
 
 @pytest.mark.parametrize(
-    ("name", "most_unknown"), [("claude-code", 0.115), ("codex", 0.12), ("gemini-cli", 1)]
+    ("place", "client", "most_unknown"),
+    [
+        ("logs/claude-code", "claude-code", 0.115),
+        ("logs/claude-trace", "claude-code", 0),
+        ("logs/codex", "codex", 0.12),
+        ("logs/gemini-cli", "gemini-cli", 1),
+        ("logs/mini-swe-agent", "mini-swe-agent", 1),
+        ("logs/pi", "pi", 1),
+        ("agents/claude-stream-json", "claude-code", 1),
+        ("agents/openclaw", "openclaw", 1),
+        ("agents/opencode-export", "opencode", 1),
+        ("agents/opencode-sqlite", "opencode", 1),
+        ("agents/pi", "pi", 1),
+        ("agents/cline", None, 1),
+        ("agents/copilot-cli", None, 1),
+        ("agents/captures/claude-code-*", "claude-code", 0),
+        ("agents/captures/codex-*", "codex", 0),
+        ("agents/captures/opencode-*", None, 0),
+    ],
 )
-def test_the_recorded_logs_are_mostly_explained_and_name_no_request_field(unpacked, name, most_unknown):
-    audit = cachebill.audit(unpacked(name))
-    assert (
-        sum(one.lost or 0 for one in audit.findings if one.cause == "unknown")
-        <= most_unknown * audit.total.lost
-    )
-    assert audit.findings and {one.client for one in audit.findings} == {name}
-    assert not [one for one in audit.findings if REQUEST_WORDS.search(f"{one.fix} {one.detail} {one.at}")]
+def test_recorded_agents_get_advice_in_their_own_terms(corpus, place, client, most_unknown):
+    """`client` is None where there is nothing to advise."""
+    audit = cachebill.audit(*corpus.glob(place))
+    assert {one.client for one in (*audit.findings, *audit.recommendations)} == ({client} - {None})
+    texts = [f"{one.fix} {one.detail} {one.at}" for one in audit.findings]
+    assert not [*filter(REQUEST_WORDS.search, texts + [one.change for one in audit.recommendations])]
+    own = {row.key.partition(".")[0] for row in client_named(client).settings.values()}
+    assert {key for one in (*audit.findings, *audit.recommendations) for key in one.settings or ()} <= own
+    unknown = sum(one.lost or 0 for one in audit.findings if one.cause == "unknown")
+    assert audit.total.calls and unknown <= most_unknown * audit.total.lost
 
 
-def test_captured_agents_are_known_by_their_requests(corpus):
-    findings = [
-        one for path in (corpus / "agents/captures").iterdir() for one in cachebill.audit(path).findings
-    ]
-    assert {one.client for one in findings} == {"claude-code", "codex"}
-    assert not [one for one in findings if REQUEST_WORDS.search(f"{one.fix} {one.detail} {one.at}")]
+def test_late_mcp_tools_in_a_capture_get_the_setting_for_tool_search(corpus):
+    findings = cachebill.audit(*corpus.glob("agents/captures/claude-code-*-compaction*")).findings
     assert {"env": {"ENABLE_TOOL_SEARCH": "true"}} in [one.settings for one in findings]
+
+
+def test_an_agent_that_poses_as_claude_code_gets_its_own_setting(home):
+    texts = (
+        "You are Claude Code.",
+        "You are an expert coding assistant operating inside pi, " + "x" * 90_000,
+    )
+    system = [{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}} for text in texts]
+    usage = {"input_tokens": 3, "cache_creation_input_tokens": 24_000, "output_tokens": 9}
+    body = {"model": "claude-sonnet-5-5", "system": system, "messages": [{"role": "user", "content": "Go."}]}
+    line = {"url": "https://api.anthropic.com/v1/messages", "request": body, "response": {"usage": usage}}
+    lines = [line | {"time": (START + timedelta(minutes=10 * turn)).isoformat()} for turn in range(6)]
+    (finding,) = findings_of(home, lines, {})
+    assert (finding.client, finding.fix) == ("pi", "Set PI_CACHE_RETENTION=long in pi's environment.")
+    assert finding.saving > 0
 
 
 def test_a_call_that_is_recorded_twice_keeps_its_results_and_can_turn_out_to_be_a_summary(home):

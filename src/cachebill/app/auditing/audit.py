@@ -10,8 +10,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from cachebill.app.applying.history import read_history
 from cachebill.app.auditing.alerts import find_alerts
 from cachebill.app.auditing.coverage import COVERAGE_KEYS, Undiagnosed, explain_low_hits, find_undiagnosed
+from cachebill.app.auditing.outcomes import Outcome, outcomes
 from cachebill.app.auditing.review import review_traffic
 from cachebill.app.report import CAVEAT_KEYS, Breakdown, Sums, average_rate
 from cachebill.app.selection import make_selection
@@ -20,6 +22,7 @@ from cachebill.billing.currency import Converter, converted
 from cachebill.billing.forecast import month_end_forecast
 from cachebill.core.alert import Alert
 from cachebill.core.content import Share
+from cachebill.core.errors import InputError
 from cachebill.core.miss import Finding
 from cachebill.core.money import Money, known_sum, to_usd_or_none
 from cachebill.core.query import Selection, Total, Traffic
@@ -68,6 +71,7 @@ class Audit(Struct):
     warnings: list[str] = []  # on what could not be read
     undiagnosed: list[Undiagnosed] = []  # the dearest first
     coverage_notes: list[str] = []  # `undiagnosed` in words, and other reasons for a low hit rate
+    applied: list[Outcome] = []  # what came of the changes that `apply` made
 
     @property
     def undiagnosed_share(self) -> float | None:
@@ -93,6 +97,7 @@ def audit(
     warnings: list[str] = []
     with closing(open_traffic(paths, warn=warnings.append)) as traffic:
         result = make_audit(traffic, selection, currency.upper())
+        add_outcomes(result, traffic, selection)
     result.warnings = warnings
     return result
 
@@ -139,6 +144,16 @@ def make_audit(traffic: Traffic, selection: Selection, currency: str = "USD") ->
         undiagnosed=undiagnosed,
         coverage_notes=coverage_notes,
     )
+
+
+def add_outcomes(result: Audit, traffic: Traffic, selection: Selection) -> None:
+    """They are of this user's own settings, so an audit that others see goes without them."""
+    try:
+        history = read_history()
+    except InputError as error:
+        result.notes.append(f"{error}.")
+    else:
+        result.applied = list(outcomes(traffic, selection, history, result.shown.currency))
 
 
 def _forecast(selection: Selection, costs: dict[str, Money]) -> Money | None:

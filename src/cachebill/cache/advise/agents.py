@@ -8,6 +8,7 @@ from cachebill.cache.simulate import repairs
 from cachebill.cache.simulate.deferral import deferred_tools
 from cachebill.cache.simulate.run import Scenario
 from cachebill.cache.simulate.sticky import sticky_conversations
+from cachebill.catalog.cache_rules import Family
 from cachebill.catalog.clients import Client, cache_lifetime, client_named, defer_tools
 from cachebill.core.identity import SIDE_THREAD
 from cachebill.core.miss import CHANGES, Cause, Trigger, Variant
@@ -183,10 +184,16 @@ def _expiry_fixes(misses: Misses) -> list[Fix]:
     habit = f"Before a break of more than {lasts}, {{compact}}. After one, {{new}} if the task is done."
     in_subagent = {SIDE_THREAD in call.thread for call in misses.reached() if call.tokens.cache_write_short}
     change = cache_lifetime(misses.agent, Lifetime.LONG, False in in_subagent, True in in_subagent)
-    if is_longest or not rules.long_seconds or not change:
-        return [Fix(f"No setting of {{name}} makes the cache last longer. {habit}", detail=detail)]
-    setting = " and ".join(f'"{key}": "{value}"' for key, value in change.settings.items())
+    text = change.sentence if change else client_named(misses.agent).long_lifetime
+    # Agents ask for a longer lifetime only with markers.
+    if is_longest or not text or not rules.long_seconds or rules.family is not Family.MARKERS:
+        return [
+            Fix(f"We know of no setting of {{name}} that makes the cache last longer. {habit}", detail=detail)
+        ]
+    longer = f"A lifetime of {duration(rules.long_seconds)} would not pay on this traffic."
     return [
-        Fix(f"Setting {setting} would not pay on this traffic. {habit}", detail=detail),
-        Fix(change.sentence, Scenario(lifetime=Lifetime.LONG), detail, True, settings=change.settings),
+        Fix(f"{longer} {habit}", detail=detail),
+        Fix(
+            text, Scenario(lifetime=Lifetime.LONG), detail, True, settings=change.settings if change else None
+        ),
     ]

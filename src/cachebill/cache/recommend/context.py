@@ -85,10 +85,9 @@ class _Advisor:
         text = f"Leave out the tools that no call used: {shown}."
         settings: dict[str, Any] = {"remove_tools": names}
         if change := clients.drop_tools(client, names):
-            text, settings = (
-                f"In {self._name}, switch off the tools that no call used: {shown}.",
-                change.settings,
-            )
+            key = clients.client_named(client).settings["drop_tools"].pattern
+            text = f"Add the tools that no call used to {key} in {self._name}'s settings: {shown}."
+            settings = change.settings
         policy = ContextPolicy(without_tools=frozenset(names))
         yield self._recommendation(Kind.UNUSED_TOOLS, policy, text, settings)
 

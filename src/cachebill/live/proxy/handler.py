@@ -11,6 +11,8 @@ from multidict import CIMultiDict
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from cachebill.app.access import TOKEN_HEADER, carries_token, names_this_machine
+from cachebill.catalog.clients import client_sending
+from cachebill.core.agents import AGENT
 from cachebill.core.errors import BudgetExceeded
 from cachebill.core.identity import CALL_HEADER, CALL_NAME_PREFIX
 from cachebill.live.adapters.aiohttp_adapter import MeteredSession
@@ -85,8 +87,11 @@ class Proxy:
         headers = _end_to_end(request.headers, _NOT_FORWARDED)
         if offered := headers.get("accept-encoding"):
             headers["accept-encoding"] = readable_only(offered)
+        tags = tagging.parse_tags(",".join(request.headers.getall(tagging.HEADER, ())))
+        if agent := client_sending(request.headers.get("user-agent", "")):
+            tags = {AGENT: agent} | tags
         try:
-            with tagging.using_tags(tagging.parse_tags(",".join(request.headers.getall(tagging.HEADER, ())))):
+            with tagging.using_tags(tags):
                 answer = await self._sessions[name].request(
                     request.method,
                     upstream.url_for(path, query),

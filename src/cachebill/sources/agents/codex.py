@@ -162,6 +162,7 @@ class Rollout(Struct, gc=False):
             # A turn keeps the model that it began with, and the next one names its own.
             self.model = self.model or settings.model or ""
         elif line.type == "compacted":
+            self.asked, self.answering = line.timestamp, None  # or the next call would seem to precede it
             return self._compacted(log, payload)
         elif line.type == "session_meta":
             self._open(payload, read_time(line.timestamp) or 0)

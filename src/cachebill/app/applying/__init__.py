@@ -1,0 +1,1 @@
+"""Write recommended settings into a coding agent's own configuration."""

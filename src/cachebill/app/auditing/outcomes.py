@@ -1,0 +1,54 @@
+"""What the changes that `apply` made have really saved, beside their forecasts."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cachebill.app.applying.history import Applied
+from cachebill.app.compare import Comparison, compare
+from cachebill.app.selection import make_selection
+from cachebill.core.agents import AGENT
+from cachebill.core.query import Selection, Traffic
+
+# Of use, on each side. This keeps the audit quick, and the two sides' work alike.
+_DAYS = 14
+
+
+class Outcome(Struct):
+    changes: list[Applied]  # of one client with no call between them, so they can only be measured together
+    comparison: Comparison | None  # None until there are calls on both sides
+
+    @property
+    def saved_share(self) -> float | None:
+        """Of what the later calls would have cost."""
+        if not self.comparison or (saving := self.comparison.saving) is None:
+            return None
+        return saving / (self.comparison.after.sums.usd.cost + saving or 1)
+
+
+def outcomes(
+    traffic: Traffic, selection: Selection, history: list[Applied], currency: str
+) -> Iterator[Outcome]:
+    """For the clients that have selected calls. The periods are each change's own, whatever is selected."""
+    present = traffic.totals(selection, [AGENT]) if history else {}
+    for client in dict.fromkeys(one.forecast.client for one in history if (one.forecast.client,) in present):
+        own = selection.narrowed(AGENT, [client])
+        groups: list[list[Applied]] = []
+        for one in (one for one in history if one.forecast.client == client):
+            if not groups or _days(traffic, replace(own, since=groups[-1][-1].time, until=one.time)):
+                groups.append([])
+            groups[-1].append(one)
+        times = [None, *(group[0].time for group in groups), None]
+        for group, start, moment, end in zip(groups, times, times[1:], times[2:], strict=False):
+            before, after = replace(own, since=start, until=moment), replace(own, since=moment, until=end)
+            earlier, later = _days(traffic, before), _days(traffic, after)
+            if len(earlier) > _DAYS:
+                before = replace(before, since=make_selection(earlier[-_DAYS], None, own.zone).since)
+            if len(later) > _DAYS:
+                after = replace(after, until=make_selection(later[_DAYS], None, own.zone).since)
+            yield Outcome(group, compare(traffic, before, after, currency) if earlier and later else None)
+
+
+def _days(traffic: Traffic, selection: Selection) -> list[str]:
+    return sorted(day for (day,) in traffic.totals(selection, ["day"]) if day)
