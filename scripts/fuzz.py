@@ -24,6 +24,7 @@ from click.testing import CliRunner
 
 with atheris.instrument_imports(include=["cachebill"]):
     import cachebill
+    from cachebill.app.applying.config_file import ConfigFile
     from cachebill.app.auditing.audit import EXAMPLE
     from cachebill.app.editing.editor import Editor, Switches
     from cachebill.billing.price import price
@@ -50,6 +51,18 @@ TEXTS = ["", " ", "NaN", "1e999999", "\0", "\ud800", "é\U0001f600", "(", "=1+1"
 DEEP = json.loads("[" * 300 + "]" * 300)
 ODD = [*NUMBERS, *TEXTS, None, True, float("nan"), [], {}, [[]], [None], [{}], {"type": {}}, DEEP]
 WORD = re.compile(rb'"[^"\n]{0,60}"|[\w.:+-]+')
+AGENT_CHANGE = {"limit": 90000, "env": {"SEARCH": "true"}, "servers": {"docs": {"deny": ["find", "get"]}}}
+AGENT_SETTINGS = {
+    "settings.json": [
+        '{\n  // mine\n  "limit": 1, /**/ "env": {"K": "\\""},"servers": {"docs": {"deny": ["x",]}}\n}\n',
+        '{"limit": null, "env": {}, "servers": {"docs": {"deny": []}}, "other": [1.5, {"a": true}]}',
+    ],
+    "config.toml": [
+        '#:schema\nlimit = 1_0 # mine\n\n[env]\nKEY = "a"\n\n[servers.docs]\ndeny = [\n  "x", # slow\n]\n',
+        "servers.docs.command = 'a'\nenv = { KEY = 'a' }\n[[skills]]\npath = '''a\nb'''\n",
+        "[servers.docs.env]\nA = 1\n[env]\n[servers]\nother = {}\n[servers.docs]\ncommand = 'a'",
+    ],
+}
 
 
 def run(*commands):
@@ -104,6 +117,28 @@ def settings():
     run("audit log --currency EUR", "replay log --effort low --pin a", "prices claude-sonnet-5")
 
 
+def agent_settings():
+    """A file is refused and left alone, or it takes the change, and undoing that restores what it means."""
+    content = Path(INPUT).read_bytes()
+    for path in map(Path, AGENT_SETTINGS):
+        path.write_bytes(content)
+        try:
+            file = ConfigFile(path)
+            before, edits = meaning(file), file.change(AGENT_CHANGE)
+        except InputError:
+            assert path.read_bytes() == content
+            continue
+        file.save()
+        file = ConfigFile(path)
+        assert file.change(AGENT_CHANGE) == [] and file.undo(edits) == []
+        file.save()
+        assert meaning(ConfigFile(path)) == before
+
+
+def meaning(file):
+    return json.dumps(file.values, sort_keys=True, default=str)
+
+
 TARGETS = {
     logs: ["logs", "raw/cassettes", "raw/har", "exchanges"],
     commands: ["exchanges/sequences.jsonl.gz", "evanto/exchanges.jsonl.gz", "logs/codex"],
@@ -111,11 +146,14 @@ TARGETS = {
     prices: ["raw/prices", "raw/fx", "evanto/prices"],
     invoices: ["logs/anthropic-console", "logs/openrouter"],
     settings: [],
+    agent_settings: [],
 }
 
 
 def seeds(target):
     """Each file in a shortened form; for the settings, the shipped rules and the examples of the docs."""
+    if target is agent_settings:
+        yield from (text.encode() for texts in AGENT_SETTINGS.values() for text in texts)
     if target is settings:
         for table in (ROOT / "src/cachebill/catalog/data").glob("*_rules.toml"):
             yield from re.findall(rb"^\[\[.*?\n\n", table.read_bytes(), re.DOTALL | re.MULTILINE)

@@ -12,7 +12,7 @@ from msgspec import Raw, Struct, json
 from cachebill.billing.price import price
 from cachebill.billing.totals import combined, regrouped, select, totals_by
 from cachebill.core.call import Call
-from cachebill.core.identity import distinct, may_be_replayed, record_key
+from cachebill.core.identity import METERED, counts_key, distinct, may_be_replayed, record_key
 from cachebill.core.query import Group, Selection, Total
 from cachebill.sources.io.batches import Progress
 from cachebill.sources.io.files import PathLike
@@ -36,6 +36,7 @@ class _Batch(Struct, array_like=True, gc=False):
     origins: set[tuple[str, str]]  # source and provider
     tag_keys: set[str]
     has_uncounted: bool
+    has_metered_agent: bool
 
     def places_of(self, records: set[int], responses: set[int], sessions: set[int]) -> list[int]:
         """The positions of the calls that have any of these hashes."""
@@ -67,12 +68,14 @@ class FileTotals:
         running, self.problems = reading.totals, reading.problems
         origins = {origin for batch in batches for origin in batch.origins}
         self.providers = {provider for _, provider in origins}
-        self.has_uncounted = any(batch.has_uncounted for batch in batches)
+        is_mixed = len({source for source, _ in origins}) > 1
+        # An estimate needs the prompts, and an agent's call without an id is matched among all others.
+        self.needs_all_calls = any(
+            one.has_uncounted or (is_mixed and one.has_metered_agent) for one in batches
+        )
         self._tag_keys = {key for batch in batches for key in batch.tag_keys}
         # The records that `distinct` might join or drop, and those that a running total might add to.
-        by_response = len({source for source, _ in origins}) > 1 or any(
-            batch.may_hold_replays for batch in batches
-        )
+        by_response = is_mixed or any(batch.may_hold_replays for batch in batches)
         records = _repeated(batch.records for batch in batches)
         responses = _repeated(batch.responses for batch in batches if by_response)
         sessions = {hash(total.session) for total in running}
@@ -119,6 +122,7 @@ class FileTotals:
             origins={(call.source, call.provider) for call in calls},
             tag_keys={key for call in calls if call.labels for key in call.labels},
             has_uncounted=any(call.is_uncounted for call in calls),
+            has_metered_agent=any(call.source in METERED and counts_key(call) for call in calls),
         )
 
     def _sum(self, calls: Iterable[Call]) -> _Cells:

@@ -74,7 +74,7 @@ def open_totals(
     if diagnosed or not paths or not all(map(can_be_reread, paths)):
         return open_traffic(paths, diagnosed=diagnosed, progress=progress, warn=warn)
     totals = FileTotals(paths, selection, by, progress)
-    if totals.has_uncounted:  # their estimates need the prompts
+    if totals.needs_all_calls:
         return open_traffic(paths, progress=progress, warn=warn)
     _explain(totals.problems, paths, bool(totals.providers), warn)
     _warn_of_stray_names(lambda: totals.providers, warn)

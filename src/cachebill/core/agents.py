@@ -6,6 +6,8 @@ from msgspec import Struct
 
 AGENT, BRANCH = "agent", "branch"
 COPILOT = "copilot-cli"  # its calls are lower bounds where the log lacks their input
+# Their logs have no response ids, or had none in earlier versions.
+WITHOUT_RESPONSE_IDS = ("opencode", "kilo-code", "cline", "roo-code", "gemini-cli", "codex")
 
 
 class RateLimit(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Raw, Struct, json, structs
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
+from cachebill.core.agents import AGENT, WITHOUT_RESPONSE_IDS
 from cachebill.core.call import Call, Exchange
 from cachebill.core.usage import Estimate, Usage
 
@@ -26,6 +27,9 @@ WITHOUT_ADDRESS = ("otlp", "litellm", "langfuse", BARE_REQUEST)
 UNLOGGED = "unlogged"  # the kind of a pass that holds what an agent's total has beyond its logged calls
 # Each key is a source whose calls have the same record keys as those of its value.
 _NAMED_LIKE = {LIVE: "exchange", STREAM: TRANSCRIPT}
+METERED = (LIVE, "exchange")
+# Some agents log no response id. Their time for a call is this near to the proxy's, in seconds.
+SAME_CALL_SECONDS = 600
 # These sources miss some calls of a session. All others have rank 0.
 _COMPLETENESS = {STREAM: -2, TRANSCRIPT: -1}
 _GATEWAY_CACHE_HEADERS = (
@@ -132,6 +136,13 @@ def response_key(call: Call) -> str | None:
     return None
 
 
+def counts_key(call: Call) -> tuple[str, int, int] | None:
+    """Equal for a coding agent's own record of a call and the proxy's. Their times must also be near."""
+    if (agent := call.tags.get(AGENT, "")) in WITHOUT_RESPONSE_IDS and call.started and call.tokens.prompt:
+        return agent, call.tokens.prompt, call.tokens.cache_read
+    return None
+
+
 def _counted_input(call: Call) -> int | None:
     """The input tokens as the provider counted them, or None if it did not."""
     if (usage := call.usage) is None or usage.estimate is Estimate.ALL:
@@ -202,6 +213,10 @@ class Joined(Struct, gc=False):
     records: dict[str, Any]  # the key of its record in each format
     is_dropped: bool = False  # it turned out to be no call of its own
 
+    def absorb(self, other: "Joined", merge: Callable[[Call, Call], Call]) -> None:
+        self.call, other.is_dropped = merge(self.call, other.call), True
+        self.records |= other.records
+
 
 def distinct(calls: Iterable[Call]) -> list[Call]:
     """Each call once, in the order of its first record."""
@@ -233,8 +248,10 @@ def join(
             one = by_record[key] = Joined(call, {call.source: key})
             joined.append(one)
     _drop_replays(joined)
-    if len({source for one in joined for source in one.records}) > 1:
+    if len(sources := {source for one in joined for source in one.records}) > 1:
         _join_formats([one for one in joined if not one.is_dropped], merge)
+        if not sources.isdisjoint(METERED):
+            _join_by_counts([one for one in joined if not one.is_dropped], merge)
     return joined
 
 
@@ -270,8 +287,26 @@ def _join_formats(joined: list[Joined], merge: Callable[[Call, Call], Call]) -> 
             if place == len(firsts):
                 firsts.append(one)
             else:
-                firsts[place].call, one.is_dropped = merge(firsts[place].call, one.call), True
-                firsts[place].records |= one.records
+                firsts[place].absorb(one, merge)
+
+
+def _join_by_counts(joined: list[Joined], merge: Callable[[Call, Call], Call]) -> None:
+    """Pair each logged call that has no response id with the nearest metered one of the same counts."""
+    groups: dict[object, list[int]] = defaultdict(list)
+    for place, one in enumerate(joined):
+        if key := counts_key(one.call):
+            groups[key].append(place)
+    times = [one.call.started or 0 for one in joined]
+    for group in groups.values():
+        metered = {at for at in group if not joined[at].records.keys().isdisjoint(METERED)}
+        logged = {at for at in group if not joined[at].call.response_id} - metered
+        free = metered | logged
+        for gap, a, b in sorted((abs(times[a] - times[b]), a, b) for a in metered for b in logged):
+            # A metered call has a thread once it has been joined with a logged one.
+            fits = gap <= SAME_CALL_SECONDS and joined[a].call.thread in ("", joined[b].call.thread)
+            if fits and {a, b} <= free:
+                free -= {a, b}
+                joined[min(a, b)].absorb(joined[max(a, b)], merge)
 
 
 def in_time_order(calls: list[Call]) -> list[Call]:

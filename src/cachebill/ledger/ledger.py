@@ -9,7 +9,9 @@ from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
+from cachebill.core.agents import AGENT
 from cachebill.core.call import Call
+from cachebill.core.identity import METERED, SAME_CALL_SECONDS, counts_key
 from cachebill.core.miss import ENGINE
 from cachebill.core.query import Group, Selection, Total
 from cachebill.ledger.anchors import Posting, postings
@@ -89,7 +91,25 @@ class Ledger:
 
     def _stored_copies(self, calls: list[Call]) -> Stored:
         stored = self._find(calls)
+        known = {entry.key for entry in stored}
+        stored += [entry for entry in self._with_same_counts(calls) if entry.key not in known]
         return list(zip(stored, self._restore(stored), strict=True))
+
+    def _with_same_counts(self, calls: list[Call]) -> Iterator[Entry]:
+        """Where an agent logs no response id, no index leads from its record to the proxy's, or back."""
+        seeking = [
+            call for call in calls if counts_key(call) and (call.source in METERED or not call.response_id)
+        ]
+        if not seeking:
+            return
+        keys, moments = set(map(counts_key, seeking)), list(map(moment_of, seeking))
+        # A logged call has its agent as the source, so a busy proxy need not read its own calls.
+        field = "source" if all(call.source in METERED for call in seeking) else AGENT
+        agents = Selection().narrowed(field, {call.tags[AGENT] for call in seeking})
+        for page in self._selected(
+            agents, min(moments) - SAME_CALL_SECONDS, max(moments) + SAME_CALL_SECONDS
+        ):
+            yield from (entry for entry in page if counts_key(entry.call) in keys)
 
     def _add_prompts(self, prompts: PromptWriter, calls: Stored) -> None:
         """Write prompts before their calls, so that no reader finds a call without its prompt."""

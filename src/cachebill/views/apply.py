@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
+from cachebill.app.applied_changes import Applied, Edit
 from cachebill.app.applying.apply import Proposal
-from cachebill.app.applying.history import Applied, Edit
 from cachebill.catalog.clients import client_named
 from cachebill.views import figures
 from cachebill.views.terminal import bold, paragraph

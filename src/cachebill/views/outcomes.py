@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from cachebill.app.applying.history import can_be_applied
+from cachebill.app.applied_changes import can_be_applied
 from cachebill.app.auditing.outcomes import Outcome
 from cachebill.catalog.clients import client_named
 from cachebill.core.recommendation import Recommendation

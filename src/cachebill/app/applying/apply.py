@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from cachebill.app.applied_changes import Applied, Edit, can_be_applied, read_history, write_history
 from cachebill.app.applying.config_file import ConfigFile, value_at
-from cachebill.app.applying.history import Applied, Edit, can_be_applied, read_history, write_history
 from cachebill.app.applying.precedence import found_at, outranking, own_file
 from cachebill.app.auditing.audit import make_audit
 from cachebill.catalog.clients import client_named

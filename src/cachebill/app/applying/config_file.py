@@ -10,8 +10,8 @@ from typing import Any
 
 from tomlkit.exceptions import TOMLKitError
 
+from cachebill.app.applied_changes import Edit
 from cachebill.app.applying import json_text, toml_text
-from cachebill.app.applying.history import Edit
 from cachebill.core.errors import InputError
 from cachebill.ledger.private_files import create_private
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from cachebill.app.applying.history import read_history
+from cachebill.app.applied_changes import read_history
 from cachebill.app.auditing.alerts import find_alerts
 from cachebill.app.auditing.coverage import COVERAGE_KEYS, Undiagnosed, explain_low_hits, find_undiagnosed
 from cachebill.app.auditing.outcomes import Outcome, outcomes

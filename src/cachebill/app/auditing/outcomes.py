@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cachebill.app.applying.history import Applied
+from cachebill.app.applied_changes import Applied
 from cachebill.app.compare import Comparison, compare
 from cachebill.app.selection import make_selection
 from cachebill.core.agents import AGENT
