@@ -38,7 +38,7 @@ with atheris.instrument_imports(include=["cachebill"]):
     from cachebill.wire.exchange import read_call
 
     all_formats()
-    for module in ("app.price_update", "app.reconcile"):
+    for module in ("app.pricing.price_update", "app.finance.reconcile"):
         import_module(f"cachebill.{module}")
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -190,7 +190,7 @@ def _expiry_fixes(misses: Misses) -> list[Fix]:
         return [
             Fix(f"We know of no setting of {{name}} that makes the cache last longer. {habit}", detail=detail)
         ]
-    longer = f"A lifetime of {duration(rules.long_seconds)} would not pay on this traffic."
+    longer = f"A cache lifetime of {rules.long_name} would not pay on this traffic."
     return [
         Fix(f"{longer} {habit}", detail=detail),
         Fix(
