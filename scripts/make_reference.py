@@ -57,7 +57,7 @@ def generated_lines() -> Iterator[str]:
     public = {name: getattr(cachebill, name) for name in cachebill.__all__}
     yield from ("", "| Function | Does |", "|---|---|")
     for name, value in (public | {"testing.assert_cacheable": assert_cacheable}).items():
-        if inspect.isfunction(value):
+        if not (inspect.isclass(value) and issubclass(value, Exception)):
             yield function_row(name, value)
     contexts = list(commands())
     yield from ("", "## Commands", "", "| [Shared option](audit.md#shared-options) | Meaning |", "|---|---|")

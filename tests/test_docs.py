@@ -46,6 +46,8 @@ from cachebill.wire.answer import Count
 
 
 def blocks(name, language):
+    if name == "tutorial.md":  # tests/frameworks runs it
+        return []
     return [text for kind, text in FENCE.findall(PAGES[name].read_text("utf-8")) if kind == language]
 
 
@@ -150,6 +152,8 @@ def test_a_command_line_runs(cli, files, request, monkeypatch, variables, line):
     name = arguments[0] if arguments else "audit"
     if name in ("proxy", "ui", "emulate"):
         start_and_stop(arguments)
+    elif name == "run":  # tests/frameworks runs real programs
+        assert "saw no call" in cli(*arguments[: arguments.index("--")], sys.executable, "-c", "").stderr
     else:
         result = cli(*arguments, *stand_in(arguments, request.getfixturevalue))
         assert result.exit_code in ((0, 1) if name in ("check", "reconcile") else (0,)), result.output

@@ -1,4 +1,7 @@
-"""What each LLM call really cost, why the prompt cache missed, and what a fix saves."""
+"""What each LLM call really cost, why the prompt cache missed, and what a fix saves.
+
+PYTEST_DONT_REWRITE: under `cachebill run` this is imported before pytest, which would warn of that.
+"""
 
 from importlib import import_module
 
@@ -11,8 +14,10 @@ if TYPE_CHECKING:
     from cachebill.app.profile import profile as profile
     from cachebill.core.errors import BudgetExceeded as BudgetExceeded
     from cachebill.core.errors import CachebillError as CachebillError
+    from cachebill.live.asgi import TagMiddleware as TagMiddleware
     from cachebill.live.budget import budget as budget
     from cachebill.live.runtime.process import flush as flush
+    from cachebill.live.runtime.tagging import tag_request as tag_request
     from cachebill.live.runtime.tagging import tags as tags
     from cachebill.live.warm import warm as warm
     from cachebill.live.wrap import instrument as instrument
@@ -23,6 +28,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "BudgetExceeded": "core.errors",
     "CachebillError": "core.errors",
+    "TagMiddleware": "live.asgi",
     "audit": "app.auditing.audit",
     "budget": "live.budget",
     "cost": "app.pricing.cost",
@@ -30,6 +36,7 @@ _HOMES = {
     "flush": "live.runtime.process",
     "profile": "app.profile",
     "instrument": "live.wrap",
+    "tag_request": "live.runtime.tagging",
     "tags": "live.runtime.tagging",
     "transport": "live.wrap",
     "warm": "live.warm",

@@ -8,6 +8,8 @@ import sys
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.metadata import version
 
 import cachebill
 from cachebill.core.query import Selection
@@ -56,9 +58,9 @@ class Sdk:
         seen = 0
         while seen != stop_after and self._done(step(events, None)) is not None:
             seen += 1
-        self._done(
-            (getattr(stream, "aclose", None) or getattr(stream, "close", None) or stream.response.close)()
-        )
+        names = ("aclose", "close") if hasattr(stream, "__aiter__") else ("close",)
+        owners = (stream, getattr(stream, "response", None))
+        self._done(next(getattr(one, name) for one in owners for name in names if hasattr(one, name))())
         return seen
 
     def close(self):
@@ -121,11 +123,10 @@ def _google(url, is_async, retries, timeout):
 
 
 def _mistral(url, is_async, retries, timeout):
-    from mistralai.client import Mistral
-    from mistralai.client.utils import BackoffStrategy, RetryConfig
-
-    retry = RetryConfig("backoff", BackoffStrategy(1, 10, 1, 5000), False) if retries else None
-    client = Mistral(api_key=KEY, server_url=url, timeout_ms=int(timeout * 1000), retry_config=retry)
+    package = "mistralai" if version("mistralai").startswith("1.") else "mistralai.client"
+    sdk, utils = import_module(package), import_module(f"{package}.utils")
+    retry = utils.RetryConfig("backoff", utils.BackoffStrategy(1, 10, 1, 5000), False) if retries else None
+    client = sdk.Mistral(api_key=KEY, server_url=url, timeout_ms=int(timeout * 1000), retry_config=retry)
     chat, ask = client.chat, {"model": "mistral-medium-latest", "messages": MESSAGES}
     complete, stream = (chat.complete_async, chat.stream_async) if is_async else (chat.complete, chat.stream)
     return client, lambda: complete(**ask), lambda: stream(**ask)

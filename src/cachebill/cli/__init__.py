@@ -28,6 +28,7 @@ _COMMANDS = {
     "check": "Fail a build when requests break the cache.",
     "replay": "The same traffic under other cache policies, contexts or models.",
     "plan": "The cost of a workload that does not exist yet.",
+    "run": "Meter a program without a change to its code.",
     "proxy": "Meter live traffic from any language.",
     "ui": "Serve the local dashboard.",
     "import": "Add log files to the ledger.",
@@ -38,7 +39,7 @@ _COMMANDS = {
     "probe": "Re-measure what a provider claims.",
     "emulate": "Serve a local stand-in for a provider.",
 }
-_SERVERS = ("proxy", "ui", "emulate")
+_SERVERS = ("run", "proxy", "ui", "emulate")
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _COULD_NOT_DO_THE_JOB = 2
 _INTERRUPTED = 130

@@ -2,25 +2,23 @@
 
 import asyncio
 import logging
+from functools import partial
 
 import click
 
 from cachebill.app.access import address_of, listen
 from cachebill.app.editing.editor import Switches
 from cachebill.cli.address import server_options
-from cachebill.cli.switches import switch_options
+from cachebill.cli.switches import proxy_options
 from cachebill.live.proxy.metrics import Metrics
-from cachebill.live.proxy.server import serve
+from cachebill.live.proxy.server import serve, until_signalled
 from cachebill.live.proxy.upstreams import find_upstreams
 from cachebill.live.runtime.interceptor import Interceptor
 
 
 @click.command("proxy")
 @server_options(8787, token_help="What clients must send in x-cachebill-token.")
-@click.option("--upstream", multiple=True, metavar="NAME=URL", help="Add a provider, or redirect one.")
-@click.option("--record", type=click.Path(dir_okay=False), help="Append an exchange log, with all text.")
-@click.option("--optimize", is_flag=True, help="Let the autopilot place the cache markers.")
-@switch_options
+@proxy_options
 def command(
     port: int, host: str, token: str, upstream: tuple[str, ...], record: str | None, switches: Switches
 ) -> None:
@@ -41,6 +39,5 @@ def command(
         metrics = Metrics()
         interceptor = Interceptor(switches, count=metrics.count, record=record)
         greeting = f"Listening on {address_of(host, listener)}/<provider>/ for {', '.join(sorted(upstreams))}"
-        asyncio.run(
-            serve(listener, upstreams, interceptor, metrics, token, lambda: click.echo(greeting, err=True))
-        )
+        until = partial(until_signalled, lambda: click.echo(greeting, err=True))
+        asyncio.run(serve(listener, upstreams, interceptor, metrics, token, until))

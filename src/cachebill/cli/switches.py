@@ -1,4 +1,4 @@
-"""The switches that `proxy` and `replay` share."""
+"""The switches that `run`, `proxy` and `replay` share."""
 
 from functools import wraps
 from typing import Any
@@ -42,3 +42,17 @@ def switch_options(handler: Handler) -> Handler:
         return handler(*args, switches=switches, **options)
 
     return with_switches
+
+
+def proxy_options(handler: Handler) -> Handler:
+    """Passes `upstream`, `record` and `switches`."""
+
+    @click.option("--upstream", multiple=True, metavar="NAME=URL", help="Add a provider, or redirect one.")
+    @click.option("--record", type=click.Path(dir_okay=False), help="Append an exchange log, with all text.")
+    @click.option("--optimize", is_flag=True, help="Let the autopilot place the cache markers.")
+    @switch_options
+    @wraps(handler)
+    def with_options(*args: Any, **options: Any) -> Any:
+        return handler(*args, **options)
+
+    return with_options

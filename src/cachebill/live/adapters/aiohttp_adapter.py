@@ -20,6 +20,8 @@ from cachebill.live.runtime.transport import (
 
 
 def metered(session: Any, interceptor: Interceptor) -> Any:
+    if isinstance(session, MeteredSession):  # older versions of google-genai keep what they were given
+        session = session._session
     if isinstance(session, ClientSession):
         return MeteredSession(session, interceptor)
     faults.report("metering", f"calls through a {type(session).__name__} are not metered")

@@ -1,7 +1,7 @@
 """Meter httpx and httpx2, which share one interface. Neither is imported here."""
 
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from types import ModuleType
@@ -12,11 +12,11 @@ from cachebill.live.adapters.refusals import refused_response
 from cachebill.live.runtime.interceptor import Interceptor
 from cachebill.live.runtime.transport import (
     CannotEditError,
+    ChunkTee,
     EditedRequest,
     Errors,
     HttpRequest,
     Listener,
-    Tee,
 )
 
 # Signs a request in place; a coroutine function for an async client.
@@ -192,28 +192,6 @@ def _signing_key(request: Any) -> str:
     return str(request.headers.get("authorization", "")).partition("/")[0]
 
 
-class _Tee(Tee):
-    def __iter__(self) -> Iterator[bytes]:
-        return self._copied(self._stream)
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        self._chunks: AsyncIterator[bytes] = aiter(self._stream)
-        return self
-
-    async def __anext__(self) -> bytes:
-        try:
-            chunk = await anext(self._chunks)
-        except BaseException as error:
-            self._listener.end(complete=isinstance(error, StopAsyncIteration))
-            raise
-        self._listener.feed(chunk)
-        return chunk
-
-    async def aclose(self) -> None:
-        self._listener.end(complete=False)
-        await self._stream.aclose()
-
-
 @cache
 def _tee_class(library: ModuleType) -> type:
-    return type("Tee", (_Tee, library.SyncByteStream, library.AsyncByteStream), {})
+    return type("Tee", (ChunkTee, library.SyncByteStream, library.AsyncByteStream), {})

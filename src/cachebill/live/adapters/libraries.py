@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import cache, partial
+from inspect import iscoroutinefunction
 from typing import Any
 
 from cachebill.live.adapters import httpx_adapter
@@ -123,6 +124,16 @@ def _send_urllib(send: Callable[..., Any], handler: Any, http_class: Any, req: A
     return send(handler, http_class, req, **options)
 
 
+def _send_lm15(send: Callable[..., Any], transport: Any, request: Any) -> Any:
+    if request.method == "POST" and may_ask_a_model(request.url):
+        from cachebill.live.adapters.lm15_adapter import Lm15Adapter
+
+        adapter = Lm15Adapter(partial(send, transport), request)
+        if interceptor := _interceptor_for(adapter.describe):
+            return interceptor.send_async(adapter) if iscoroutinefunction(send) else interceptor.send(adapter)
+    return send(transport, request)
+
+
 def _send_boto(send: Callable[..., Any], client: Any, *args: Any, **options: Any) -> Any:
     """Only the client can sign an edited request, so it is hooked above its HTTP library."""
     if type(client).__name__ == "BedrockRuntime":
@@ -146,6 +157,8 @@ _HOOKS: tuple[tuple[str, str, str, Callable[..., Any]], ...] = (
     ("aiohttp", "ClientSession", "_request", _send_aiohttp),
     ("urllib3", "HTTPConnectionPool", "urlopen", _send_urllib3),
     ("urllib.request", "AbstractHTTPHandler", "do_open", _send_urllib),
+    ("dspy._vendor.lm15.transports", "StdlibTransport", "stream", _send_lm15),
+    ("dspy._vendor.lm15.transports", "StdlibAsyncTransport", "_do_stream", _send_lm15),
     ("botocore.client", "BaseClient", "_make_request", _send_boto),
     ("aiobotocore.client", "AioBaseClient", "_make_request", _send_boto),
 )

@@ -21,9 +21,13 @@ def refusal_body(error: BudgetExceeded) -> dict[str, Any]:
 
 def refused_response(library: Any, request: Any, error: BudgetExceeded) -> Any:
     """`library` is httpx or httpx2."""
-    if "x-stainless-lang" not in request.headers:
+    if "x-stainless-lang" in request.headers:
+        kind = _refusal_class(library)
+    elif request.headers.get("user-agent", "").startswith("litellm/"):
+        kind = library.Response  # it would turn an error into a 500, which its router retries
+    else:
         raise error
-    return _refusal_class(library)(error.status_code, headers=NO_RETRY, json=refusal_body(error))
+    return kind(error.status_code, headers=NO_RETRY, json=refusal_body(error))
 
 
 @cache

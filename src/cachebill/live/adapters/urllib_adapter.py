@@ -2,12 +2,12 @@
 
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from copy import copy
 from functools import partial
 from typing import Any
 
-from cachebill.live.runtime.transport import CannotEditError, EditedRequest, Errors, HttpRequest, Listener
+from cachebill.live.runtime.transport import EditedRequest, Errors, HttpRequest, Listener
 
 
 class Urllib3Adapter:
@@ -38,7 +38,7 @@ class Urllib3Adapter:
     def send(self, edited: EditedRequest | None) -> Any:
         if edited is None:
             return self._send(self._body, self._headers)
-        return self._send(edited.body, _edited_headers(self.describe(), edited))
+        return self._send(edited.body, edited.headers_for(self.describe()))
 
     def follow(self, response: Any, listener: Listener) -> None:
         listener.begin(response.status, response.headers.items(), decoded=True)
@@ -64,7 +64,7 @@ class UrllibAdapter:
         if edited is None:
             return self._send(self._request)
         request = copy(self._request)
-        request.headers, request.unredirected_hdrs = _edited_headers(self.describe(), edited), {}
+        request.headers, request.unredirected_hdrs = edited.headers_for(self.describe()), {}
         request.data = edited.body
         return self._send(request)
 
@@ -74,13 +74,6 @@ class UrllibAdapter:
 
     def drain(self, response: Any) -> None:
         response.read()
-
-
-def _edited_headers(request: HttpRequest, edited: EditedRequest) -> Mapping[str, str]:
-    if request.signed:
-        raise CannotEditError
-    edited.apply_to(headers := dict(request.headers))
-    return headers
 
 
 class _Tap:

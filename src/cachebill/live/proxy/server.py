@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from aiohttp import ClientSession, ClientTimeout, DummyCookieJar, TCPConnector, web
@@ -30,12 +30,9 @@ async def serve(
     interceptor: Interceptor,
     metrics: Metrics,
     token: str,
-    ready: Callable[[], None],
+    until: Callable[[], Awaitable[None]],
 ) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        with suppress(NotImplementedError):  # on Windows
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    """`until` is called once the proxy is ready."""
     load_budgets()  # a mistake in a hard limit stops the start
     async with _plain_session() as session:
         server = web.Server(
@@ -50,11 +47,19 @@ async def serve(
         runner = web.ServerRunner(server, shutdown_timeout=_GRACE_SECONDS)
         await runner.setup()
         await web.SockSite(runner, listener, backlog=1024).start()
-        ready()
         shared_alert_watch(interceptor.meter).start(at_once=True)
-        await stop.wait()
+        await until()
         await runner.cleanup()
     flush()
+
+
+async def until_signalled(ready: Callable[[], None]) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        with suppress(NotImplementedError):  # on Windows
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    ready()
+    await stop.wait()
 
 
 def _plain_session() -> ClientSession:

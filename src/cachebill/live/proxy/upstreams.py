@@ -29,6 +29,12 @@ class Upstream:
         base, rest = self._segments, path.split("/")[1:]
         if self._any_version and any(map(_VERSION.fullmatch, rest[:2])):
             base = [part for part in base if not _VERSION.fullmatch(part)]
+        if (
+            self.provider == "anthropic"
+            and rest[:1] == ["messages"]
+            and not any(map(_VERSION.fullmatch, base))
+        ):
+            rest = ["v1", *rest]  # the Vercel AI SDK takes it for a part of the base URL
         repeated = next((n for n in range(len(base), 0, -1) if base[-n:] == rest[:n]), 0)
         query = "&".join(filter(None, (self.base.raw_query_string, query)))
         return URL(f"{self._origin}/{'/'.join(base + rest[repeated:])}{query and '?'}{query}", encoded=True)

@@ -4,14 +4,15 @@ import asyncio
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
+from cachebill.live.runtime.faults import faults
 from cachebill.live.runtime.hooks import hook
 from cachebill.live.runtime.worker_tasks import Tag, current_task, doubtful_tags, opened, watch_tasks
 
@@ -21,8 +22,29 @@ _LONGEST = 256
 _POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 _COMMON_TAGS = "_cachebill_tags"  # a queue's attribute for the tags that all of its producers had
 
+
+class _Request(ExitStack):
+    """A web request's tags. All copies of its context share them, so any thread or task can add one."""
+
+    def __init__(self, outer: Sequence[Tag]) -> None:
+        super().__init__()
+        self.tags, self._task = list(outer), current_task()
+
+    def add(self, values: Mapping[str, object]) -> None:
+        self.tags = self.tags + self.enter_context(opened(clean_tags(values), self._task, is_of_request=True))
+
+
+class _Held(NamedTuple):
+    request: _Request | None = None
+    blocks: Sequence[Tag] = ()
+
+    def tags(self) -> Sequence[Tag]:
+        return _innermost(self.request.tags, self.blocks) if self.request else self.blocks
+
+
+_NONE = _Held()
 _job_wrappers: list[Callable[[Any], Any]] = []
-_tags: ContextVar[tuple[Tag, ...]] = ContextVar("cachebill_tags", default=())
+_held: ContextVar[_Held] = ContextVar("cachebill_tags", default=_NONE)
 # A task, and the inherited tags that it gave up because it may work for someone else.
 _dropped: ContextVar[tuple[object, set[Tag]]] = ContextVar("cachebill_dropped_tags")
 
@@ -33,17 +55,33 @@ def tags(**values: object) -> Iterator[None]:
 
     Blocks nest, and the innermost value wins.
     """
-    _install_hooks()
-    if "anyio" in sys.modules:
-        _install_anyio_hooks()
-    watch_tasks(_in_force)
-    with opened(clean_tags(values)) as own, _holding(_tags.get(), own):
+    _follow_work()
+    request, outer = _held.get()
+    with opened(clean_tags(values), current_task()) as own, _holding(_Held(request, _innermost(outer, own))):
         yield
+
+
+@contextmanager
+def serving_request() -> Iterator[None]:
+    _follow_work()
+    with _Request(_held.get().tags()) as request, _holding(_Held(request)):
+        yield
+
+
+def tag_request(**values: object) -> None:
+    """Tag the remaining calls of the current web request, from any of its threads or tasks.
+
+    It needs `TagMiddleware`. A `tags` block within the request still wins.
+    """
+    if request := _held.get().request:
+        request.add(values)
+    else:
+        faults.report("tags", "tag_request was called outside a request of TagMiddleware, and has no effect")
 
 
 def using_tags(values: dict[str, str]) -> AbstractContextManager[None]:
     """Use exactly these tags, ignoring those of the enclosing block."""
-    return _holding((), [Tag(name, value, current_task()) for name, value in values.items()])
+    return _holding(_Held(None, [Tag(name, value, current_task()) for name, value in values.items()]))
 
 
 def current_tags() -> dict[str, str]:
@@ -61,7 +99,7 @@ def _values() -> dict[str, str]:
 def _in_force() -> list[Tag]:
     inherited, dropped = _inheritance()
     dropped.update(doubtful_tags([tag for tag in inherited if tag not in dropped]))
-    return [tag for tag in _tags.get() if tag not in dropped]
+    return [tag for tag in _held.get().tags() if tag not in dropped]
 
 
 def clean_tags(values: Mapping[str, object]) -> dict[str, str]:
@@ -81,22 +119,36 @@ def parse_tags(header: str) -> dict[str, str]:
 
 
 def _decoded(text: str) -> str:
+    return header_text(unquote_to_bytes(text.strip().encode(errors="surrogateescape")))
+
+
+def header_text(sent: bytes) -> str:
     """A header names no encoding. Node and Python's http.client send Latin-1, most others UTF-8."""
-    sent = unquote_to_bytes(text.strip().encode(errors="surrogateescape"))
     try:
         return sent.decode()
     except UnicodeError:
         return sent.decode("latin-1")
 
 
+def _innermost(outer: Sequence[Tag], inner: Sequence[Tag]) -> list[Tag]:
+    return list({tag.name: tag for tag in (*outer, *inner)}.values())
+
+
 @contextmanager
-def _holding(outer: tuple[Tag, ...], own: list[Tag]) -> Iterator[None]:
-    before, names = _tags.get(), {tag.name for tag in own}
-    _tags.set((*(tag for tag in outer if tag.name not in names), *own))
+def _holding(held: _Held) -> Iterator[None]:
+    before = _held.get()
+    _held.set(held)
     try:
         yield
     finally:
-        _tags.set(before)  # `reset` fails where a generator ends in another context
+        _held.set(before)  # `reset` fails where a generator ends in another context
+
+
+def _follow_work() -> None:
+    _install_hooks()
+    if "anyio" in sys.modules:
+        _install_anyio_hooks()
+    watch_tasks(_in_force)
 
 
 @cache
@@ -115,7 +167,7 @@ def _install_hooks() -> None:
     if getattr(sys.flags, "thread_inherit_context", False):
         hook(threading.Thread, "start", partial(_run_tagged, {}))
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=partial(_tags.set, ()))
+        os.register_at_fork(after_in_child=partial(_held.set, _NONE))
 
 
 @cache
@@ -196,7 +248,7 @@ def _dropper(queue: object) -> Callable[[], None]:
 def _inheritance() -> tuple[list[Tag], set[Tag]]:
     """The tags that this task inherited, and its own set of those that it has given up."""
     task = current_task()
-    inherited = [tag for tag in _tags.get() if tag.task != task]
+    inherited = [tag for tag in _held.get().tags() if tag.task != task]
     owner, dropped = _dropped.get((None, set()))
     if inherited and owner != task:
         _dropped.set((task, dropped := dropped.intersection(inherited)))

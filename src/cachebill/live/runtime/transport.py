@@ -1,6 +1,6 @@
 """The interface between cachebill and an HTTP library. Each library implements it in one small adapter."""
 
-from collections.abc import Awaitable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
@@ -55,6 +55,13 @@ class EditedRequest(Struct, frozen=True):
                 del headers[name]
         headers.update(self.headers)
 
+    def headers_for(self, original: HttpRequest) -> dict[str, str]:
+        """For a library that cannot sign a request again."""
+        if original.signed:
+            raise CannotEditError
+        self.apply_to(headers := dict(original.headers))
+        return headers
+
 
 class CannotEditError(Exception):
     """The edited request was not sent, because it could not be built or signed."""
@@ -100,6 +107,30 @@ class Tee:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
+
+
+class ChunkTee(Tee):
+    """For a stream that is iterated, sync or async."""
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._copied(self._stream)
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        self._chunks: AsyncIterator[bytes] = aiter(self._stream)
+        return self
+
+    async def __anext__(self) -> bytes:
+        try:
+            chunk = await anext(self._chunks)
+        except BaseException as error:
+            self._listener.end(complete=isinstance(error, StopAsyncIteration))
+            raise
+        self._listener.feed(chunk)
+        return chunk
+
+    async def aclose(self) -> None:
+        self._listener.end(complete=False)
+        await self._stream.aclose()
 
 
 class BaseAdapter(Protocol[_Followed]):

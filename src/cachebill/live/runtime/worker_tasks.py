@@ -2,6 +2,9 @@
 
 A list or a socket cannot be watched. But a worker is started by one customer's block and not by the
 others', and its creator does not wait for it.
+
+Web requests do different things, so there the first sign says little. Their tags are doubted only once they
+have ended, in a task whose function no second request has started.
 """
 
 import asyncio
@@ -11,9 +14,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
 from math import inf
+from types import CodeType
 from typing import Any
+
+from cachebill.live.runtime.source_files import Owner, classify
 
 _REMEMBERED_TAGS = 2000
 _WAITING_MODULES = ("asyncio", "anyio")  # their callbacks wake the task that waits
@@ -24,6 +31,7 @@ class Tag:
     name: str
     value: str
     task: object  # the one that set it; other tasks only inherit it
+    is_of_request: bool = False
     ended: float = inf
     has_calls: bool = False
     started: set[object] = field(default_factory=set)  # the coroutine functions of its tasks
@@ -32,13 +40,16 @@ class Tag:
 @dataclass(slots=True)
 class _Origin:
     creator: object
-    function: object
+    function: CodeType | None
     born: int
     task: Any = None
 
 
 _clock = count()
 _recent: deque[Tag] = deque(maxlen=_REMEMBERED_TAGS)
+# By coroutine function: the first request that started a task of it, and whether others did too.
+_first_starter: dict[CodeType | None, object] = {}
+_started_by_several: set[CodeType | None] = set()
 # In the context, so that a thread which runs part of the task finds it too.
 _origin: ContextVar[_Origin | None] = ContextVar("cachebill_task_origin", default=None)
 _watched: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
@@ -53,9 +64,8 @@ def current_task() -> Any:
 
 
 @contextmanager
-def opened(values: dict[str, str]) -> Iterator[list[Tag]]:
-    task = current_task()
-    tags = [Tag(name, value, task) for name, value in values.items()]
+def opened(values: dict[str, str], task: object, is_of_request: bool = False) -> Iterator[list[Tag]]:
+    tags = [Tag(name, value, task, is_of_request) for name, value in values.items()]
     _recent.extend(tags)
     try:
         yield tags
@@ -73,6 +83,8 @@ class _TaskFactory:
         origin = _Origin(current_task(), getattr(coro, "cr_code", None), next(_clock))
         for tag in tags:
             tag.started.add(origin.function)
+            if tag.is_of_request and _first_starter.setdefault(origin.function, tag.task) != tag.task:
+                _started_by_several.add(origin.function)
         before = _origin.set(origin)
         try:
             task = self._inner(loop, coro, **options)
@@ -101,10 +113,20 @@ def doubtful_tags(inherited: list[Tag]) -> Iterator[Tag]:
     for tag in inherited:
         if is_awaited and (tag.ended == inf or origin.creator != tag.task):
             continue
+        if tag.is_of_request and origin.function in _started_by_several:
+            continue
+        if tag.ended == inf and (tag.is_of_request or _is_of_a_library(origin.function)):
+            continue
         if tag.task not in (None, origin.task) and any(
             _may_submit(other, tag, origin) for other in tuple(_recent) if other.name == tag.name
         ):
             yield tag
+
+
+@cache
+def _is_of_a_library(function: CodeType | None) -> bool:
+    """Frameworks stream an answer from a task that nobody awaits, and feed their workers by queues."""
+    return function is not None and classify(function.co_filename)[0] is Owner.LIBRARY
 
 
 def _may_submit(other: Tag, tag: Tag, origin: _Origin) -> bool:
