@@ -5,12 +5,16 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, tzinfo
 from typing import TypeVar
 
+from msgspec.structs import astuple
+
 from cachebill.core.call import Call
 from cachebill.core.query import Group, Selection, Total
 from cachebill.core.tally import total_of as total_of
 from cachebill.core.tally import value_reader as value_reader
+from cachebill.core.usage import Tokens, sum_of_tokens
 
 T = TypeVar("T")
+_EMPTY = astuple(Total())
 
 
 def select(calls: Iterable[Call], selection: Selection) -> list[Call]:
@@ -36,7 +40,8 @@ def totals_by(calls: Sequence[Call], by: Sequence[str], zone: tzinfo = UTC) -> d
 
 
 def combined(totals: Iterable[Total]) -> Total:
-    return sum(totals, Total())
+    columns = zip(_EMPTY, *map(astuple, totals), strict=True)
+    return Total(*[sum_of_tokens(one) if type(one[0]) is Tokens else sum(one) for one in columns])  # type: ignore[arg-type]
 
 
 def regrouped(

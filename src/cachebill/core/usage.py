@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from decimal import Decimal
 from enum import StrEnum
+from operator import sub
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -56,7 +57,7 @@ class Tokens(Struct, frozen=True, omit_defaults=True, gc=False):
         )
 
     def __sub__(self, part: "Tokens") -> "Tokens":
-        return Tokens(*[getattr(self, kind) - getattr(part, kind) for kind in TOKEN_KINDS])
+        return Tokens(*map(sub, astuple(self), astuple(part)))
 
 
 TOKEN_KINDS: tuple[str, ...] = Tokens.__struct_fields__

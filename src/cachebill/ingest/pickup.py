@@ -148,7 +148,7 @@ def _changes(ledger: Ledger, place: Path, format: Format, problems: Problems) ->
     known = ledger.notes(_STAMP + prefix)
     for path in logs_in(place, format, problems):
         with suppress(FileNotFoundError):
-            status, name = Path(path).stat(), _name(path)
+            status, name = os.stat(path), _name(path)  # noqa: PTH116 (a `Path` costs more than the call)
             stamp = f"{stamp_of(path, status)} {_READERS}"
             if (old := known.pop(name, None)) != stamp:
                 is_known = str(old).endswith(f" {_READERS}")

@@ -1,6 +1,7 @@
 """Recommendations that show the model less. Each has the gentlest limit that gets most of the saving."""
 
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import Any
 
 from cachebill.cache.recommend.judging import MOST_OF_THE_SAVING, Scale, saving_range
@@ -27,6 +28,7 @@ def shorter_contexts(sender: Sender, scale: Scale) -> _Found:
 class _Advisor:
     def __init__(self, sender: Sender, scale: Scale) -> None:
         self._sender, self._scale = sender, scale
+        self._savings: dict[tuple[ContextPolicy, str], Money] = {}
         longest = max(sender.conversations, key=lambda one: one.largest * len(one.steps))
         self._call = longest.steps[-1].call  # its host and API stand for the sender's
         largest = max(one.largest for one in sender.conversations)
@@ -105,7 +107,10 @@ class _Advisor:
         return context_edit(kind, call.provider, call.model, call.prompt.dialect) if call.prompt else None
 
     def _saving(self, policy: ContextPolicy, case: str = "usual") -> Money:
-        return -self._scale.total((one.call, one.cost) for one in self._sender.changes(policy, case))
+        if (policy, case) not in self._savings:
+            changes = self._sender.changes(policy, case)
+            self._savings[policy, case] = -self._scale.total(map(attrgetter("call", "cost"), changes))
+        return self._savings[policy, case]
 
     def _gentlest(
         self, limits: Iterable[int], policy_at: Callable[[int], ContextPolicy]

@@ -18,7 +18,7 @@ from cachebill.cache.diagnose.counters import written_lifetime
 from cachebill.cache.model.request import context_tokens, marks_of, rules_of
 from cachebill.cache.profile.context import Entry, Step
 from cachebill.cache.simulate.compactions import is_summary_call, usual_growth
-from cachebill.catalog.cache_rules import Family
+from cachebill.catalog.cache_rules import CacheRules, Family
 from cachebill.catalog.context import Compaction
 from cachebill.core.call import Call
 from cachebill.core.content import Part
@@ -54,7 +54,7 @@ class ContextPolicy:
         return 0 if self.without_tools else min(limits, default=_NO_LIMIT)
 
 
-class Change(NamedTuple):
+class Change(Struct, gc=False):
     """What a policy adds to a call, with any summary call before it. Savings are negative."""
 
     call: Call
@@ -74,6 +74,9 @@ class Turn(Struct, gc=False):
     above: int  # its prices hold for prompts above this size
     up_to: int
     is_summary_call: bool
+    rules: CacheRules
+    inputs: Tokens  # `tokens` without the output
+    input_cost: Money
 
 
 class _Result(NamedTuple):
@@ -103,15 +106,18 @@ class Conversation:
             sizes = cliffs[at - 1] if at else 0, cliffs[at] if at < len(cliffs) else _NO_LIMIT
             is_summary = following is not None and following.is_compacted and is_summary_call(step, following)
             rate = call.rates.cache_read if call.rates else 0
-            self._turns.append(Turn(step, tokens, lifetime, rate, *sizes, is_summary))
+            billed = _input(tokens), call.rates.input_cost(tokens) if call.rates else 0
+            self._turns.append(
+                Turn(step, tokens, lifetime, rate, *sizes, is_summary, rules_of(call), *billed)
+            )
         return self._turns
 
     def changes(
         self, policy: ContextPolicy, compaction: Compaction, rereads: bool = False
     ) -> Iterator[Change]:
         """With `rereads`, a clearing is followed by as much regrowth as a compaction."""
-        if self.largest > policy.lowest_limit:
-            yield from _Run(self, policy, compaction, rereads).changes()
+        is_reached = self.largest > policy.lowest_limit
+        return _Run(self, policy, compaction, rereads).changes() if is_reached else iter(())
 
 
 class _Run:
@@ -138,17 +144,25 @@ class _Run:
             if turn.is_summary_call and self._replaces(step.prompt):
                 cost = step.call.cost or 0
                 yield Change(
-                    step.call, -cost, -reprice(step.call, tokens, tokens)[0], NO_TOKENS - _input(tokens)
+                    step.call, -cost, -reprice(step.call, tokens, tokens)[0], NO_TOKENS - turn.inputs
                 )
                 continue
             size, shift = step.prompt + self._shift, self._shift
-            is_plain = size <= limit and step.growth >= 0 and not self._regrowth and not policy.without_tools
+            is_restart = policy.restart_at and step.call.cause is Cause.EXPIRED
+            if size > limit or step.growth < 0 or policy.without_tools or is_restart:
+                yield self._change(turn, turns[at - 1])
+                continue
             # Most calls only read fewer tokens, at the same prices.
             only_reads = not shift or (
                 tokens.cache_read + min(shift, 0) > self._start and turn.above < size <= turn.up_to
             )
-            if not (is_plain and only_reads) or (policy.restart_at and step.call.cause is Cause.EXPIRED):
-                yield self._change(turn, turns[at - 1])
+            if self._regrowth or not only_reads:
+                is_edited = size + self._regrowth > limit or step.is_compacted or step.number == 1
+                yield (
+                    self._change(turn, turns[at - 1])
+                    if is_edited
+                    else _sent_as(turn, self._grown(turn, tokens))
+                )
                 continue
             self._size = size
             if policy.clear_at:
@@ -177,12 +191,7 @@ class _Run:
             self._results.clear()
         elif step.growth < 0:
             self._follow_removal(step, tokens.prompt)
-        read_shift, more = self._shift, min(self._regrowth, -(-self._compaction.regrowth // _REGROWS_IN))
-        self._shift, self._regrowth = self._shift + more, self._regrowth - more
-        sent = self._resized(turn, tokens, self._start, read_shift, self._shift, read)
-        self._size = sent.prompt
-        if policy.clear_at:
-            self._note_results(step)
+        sent = self._grown(turn, tokens, read)
         if step.number == 1:
             return self._first_call(turn, tokens)
         edited = self._clear(step) if 0 < policy.clear_at < self._size else None
@@ -202,6 +211,16 @@ class _Run:
         return Change(
             call, change.cost + side_cost, change.input_cost + side_input, change.tokens + side, edits
         )
+
+    def _grown(self, turn: Turn, tokens: Tokens, read: int | None = None) -> Tokens:
+        """The call's counts before any edit, with its share of what is read again after the last one."""
+        read_shift, more = self._shift, min(self._regrowth, -(-self._compaction.regrowth // _REGROWS_IN))
+        self._shift, self._regrowth = self._shift + more, self._regrowth - more
+        sent = self._resized(turn, tokens, self._start, read_shift, self._shift, read)
+        self._size = sent.prompt
+        if self._policy.clear_at:
+            self._note_results(turn.step)
+        return sent
 
     def _first_call(self, turn: Turn, tokens: Tokens) -> Change:
         """A log can begin within a conversation, which the policy would have kept short all along."""
@@ -325,11 +344,11 @@ class _Run:
         def moved(position: int, by: int) -> int:
             return position if position <= start else max(position + by, start)
 
-        rules, prompt = rules_of(turn.step.call), max(tokens.prompt + shift, 1)
+        rules, prompt, written = turn.rules, max(tokens.prompt + shift, 1), tokens.written
         read = min(moved(tokens.cache_read, read_shift) if read is None else read, prompt)
-        writes = tokens.written or rules.family is Family.MARKERS
-        cached = min(max(moved(tokens.cache_read + tokens.written, shift), read), prompt) if writes else read
-        if cached < min(rules.minimum - rules.uncached_tail, tokens.cache_read + tokens.written):
+        writes = written or rules.family is Family.MARKERS
+        cached = min(max(moved(tokens.cache_read + written, shift), read), prompt) if writes else read
+        if cached < min(rules.minimum - rules.uncached_tail, tokens.cache_read + written):
             return Tokens(prompt)
         long_end = cached if turn.lifetime is Lifetime.LONG else read
         if tokens.cache_write_long and tokens.cache_write_short:
@@ -339,9 +358,11 @@ class _Run:
 
 def _sent_as(turn: Turn, sent: Tokens) -> Change:
     call = turn.step.call
+    if call.rates and turn.above < sent.prompt <= turn.up_to:
+        added = call.rates.input_cost(sent) - turn.input_cost
+        return Change(call, added, added, sent - turn.inputs)
     input_cost, cost = reprice(call, turn.tokens, sent)
-    before = call.rates.input_cost(turn.tokens) if call.rates else 0
-    return Change(call, cost - (call.cost or 0), input_cost - before, sent - _input(turn.tokens))
+    return Change(call, cost - (call.cost or 0), input_cost - turn.input_cost, sent - turn.inputs)
 
 
 def _input(tokens: Tokens) -> Tokens:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from statistics import median_low
 
 from cachebill.cache.profile.context import Context, Step
@@ -47,8 +48,8 @@ class Sender:
 
     def changes(self, policy: ContextPolicy, case: str = "usual") -> Iterator[Change]:
         compaction = getattr(self.compactions, case)
-        for conversation in self.conversations:
-            yield from conversation.changes(policy, compaction, rereads=case == CASES[0])
+        rereads = case == CASES[0]
+        return chain.from_iterable(one.changes(policy, compaction, rereads) for one in self.conversations)
 
 
 def _limit(steps: list[Step], most: int) -> int:
