@@ -24,6 +24,7 @@ class Format(Struct, frozen=True, kw_only=True):
     read: Callable[[Log], Iterator[Exchange | Call | RunningTotal]]
     has_requests: bool = False  # its exchanges can be split into prompts
     self_dated: bool = True  # an exchange without a time takes that of its answer
+    can_be_cut: bool = False  # all that its reader has yet to yield is in its `Log.state`
     is_generic: bool = False  # tried after the others
     # The folders, or the files, where a coding agent keeps such logs.
     usual_places: Callable[[], list[Path]] | None = None

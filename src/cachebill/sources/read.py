@@ -1,10 +1,12 @@
 """Read calls, or raw exchanges, from files in any known format."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct, field
 
@@ -70,28 +72,13 @@ def digest_calls(
     starts: dict[str, Checkpoint] | None = None,
 ) -> tuple[list[T], Reading]:
     """`digest` of the calls in each batch of files, copies included. It may run in another process."""
-
-    def read(
-        files: Iterable[str], on_read: _OnRead = None, is_shared: bool = False
-    ) -> tuple[T, Reading] | None:
-        found = Reading()
-        calls: list[Call] = []
-        for path in files:
-            for format, log in _logs(path, found.problems, on_read, starts):
-                if is_shared and format.has_requests and tree is not None:
-                    return None  # all prompts share one tree, so another process cannot split them
-                with _reported(log.name, found.problems):
-                    calls.extend(_calls(format, log, tree, found.totals))
-                if log.checkpoint:
-                    found.checkpoints[path] = log.checkpoint
-        return digest(calls), found
-
+    reader = _Reader(digest, tuple[shape, Reading], tree, starts)  # type: ignore[valid-type]
     paths, reading = list(paths), Reading()
     files = find_files(paths, reading.problems)
     for path, start in (starts or {}).items():
         files[path] -= start.offset
     may_share = all(map(can_be_reread, paths))  # the files of a helper that fails are read again
-    results = read_in_batches(files, read, tuple[shape, Reading], progress, may_share)  # type: ignore[valid-type]
+    results = read_in_batches(files, reader.read, reader.shape, progress, may_share, reader.read_huge)
     for _, found in results:
         reading.extend(found)
     # A running total needs all calls of its session and of its parent, so those files are read whole.
@@ -102,12 +89,62 @@ def digest_calls(
     if starts and usable != starts:
         return digest_calls(paths, digest, shape, tree, progress, usable)
     # A total must mean the same whichever of a session's files are named, or a ledger would double it.
-    if reading.totals and (subagents := read(subagent_files(reading.totals, files))):
+    if reading.totals and (subagents := reader.read(subagent_files(reading.totals, files))):
         results.append(subagents)
         reading.problems.extend(subagents[1].problems)
-    if reading.totals and (related := read(relatives(reading.totals, files))):
+    if reading.totals and (related := reader.read(relatives(reading.totals, files))):
         reading.totals += related[1].totals
     return [digested for digested, _ in results], reading
+
+
+@dataclass
+class _Reader(Generic[T]):
+    digest: Callable[[list[Call]], T]
+    shape: Any  # of a result
+    tree: PromptTree | None
+    starts: dict[str, Checkpoint] | None
+
+    def read(
+        self, files: Iterable[str], on_read: _OnRead = None, is_shared: bool = False
+    ) -> tuple[T, Reading] | None:
+        found = Reading()
+        calls: list[Call] = []
+        for path in files:
+            for format, log in _logs(path, found.problems, on_read, (self.starts or {}).get(path)):
+                if is_shared and format.has_requests and self.tree is not None:
+                    return None  # all prompts share one tree, so another process cannot split them
+                log.followed_as = format.name if self.starts is not None and log.is_plain else ""
+                with _reported(log.name, found.problems):
+                    calls.extend(_calls(format, log, self.tree, found.totals))
+                if log.checkpoint:
+                    found.checkpoints[path] = log.checkpoint
+        return self.digest(calls), found
+
+    def read_huge(self, path: str, size: int, on_read: Callable[[int], None]) -> list[tuple[T, Reading]]:
+        from cachebill.sources.io.pieces import read_in_pieces
+
+        if path not in (self.starts or ()):
+            with suppress(OSError):  # reading it whole will report that
+                return read_in_pieces(path, size, partial(self._read_piece, path), self.shape, on_read)
+        return []
+
+    def _read_piece(
+        self, path: str, start: Checkpoint | None, end: int | None
+    ) -> tuple[tuple[T, Reading], Checkpoint | None]:
+        found, checkpoint = Reading(), None
+        calls: list[Call] = []
+        for format, log in _logs(path, found.problems, None, start, end):
+            if format.can_be_cut and log.is_plain:
+                log.followed_as = "" if end is None and self.starts is None else format.name
+                with _reported(log.name, found.problems):
+                    for call in _calls(format, log, self.tree, found.totals):
+                        # What comes behind the last line is unfinished, and left to the next piece.
+                        if end is None or not log.checkpoint:
+                            calls.append(call)
+                checkpoint = log.checkpoint
+        if checkpoint and self.starts is not None:
+            found.checkpoints[path] = checkpoint
+        return (self.digest(calls), found), checkpoint
 
 
 def read_exchanges(paths: Iterable[PathLike], problems: Problems) -> Iterator[Exchange]:
@@ -172,18 +209,20 @@ def _interpret(exchange: Exchange, tree: PromptTree | None, format: Format, log:
 
 
 def _logs(
-    path: str, problems: Problems, on_read: _OnRead = None, starts: dict[str, Checkpoint] | None = None
+    path: str,
+    problems: Problems,
+    on_read: _OnRead = None,
+    start: Checkpoint | None = None,
+    end: int | None = None,
 ) -> Iterator[tuple[Format, Log]]:
     """The logs in one file. Each must be read before the next is asked for."""
-    start = starts.get(path) if starts else None
-    unpacker = Unpacker(path, problems, on_read, start.offset if start else 0)
+    unpacker = Unpacker(path, problems, on_read, start.offset if start else 0, end)
     with _reported(path, problems):
         for name, head, stream in unpacker:
             with _reported(name, problems):
                 log = Log(name, head, stream, problems, start)
                 if format := recognise(log, start.format if start else ""):
                     log.is_plain = unpacker.is_plain
-                    log.followed_as = format.name if starts is not None and unpacker.is_plain else ""
                     yield format, log
                 elif log.head.strip():
                     problems.unrecognised.append(name)

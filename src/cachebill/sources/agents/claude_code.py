@@ -270,5 +270,6 @@ FORMAT = Format(
     title="Claude Code transcripts",
     recognises=_recognises,
     read=_read,
+    can_be_cut=True,
     usual_places=_usual_places,
 )

@@ -294,5 +294,10 @@ def _usual_places() -> list[Path]:
 
 
 FORMAT = Format(
-    name="codex", title="Codex rollouts", recognises=_recognises, read=_read, usual_places=_usual_places
+    name="codex",
+    title="Codex rollouts",
+    recognises=_recognises,
+    read=_read,
+    can_be_cut=True,
+    usual_places=_usual_places,
 )

@@ -12,6 +12,7 @@ Progress = Callable[[int, int], None]  # is told the bytes read so far, and the 
 
 _BATCH_BYTES = 4 * MIB
 _BYTES_PER_HELPER = 16 * MIB
+_HUGE_BYTES = 64 * MIB
 
 
 def read_in_batches(
@@ -20,21 +21,27 @@ def read_in_batches(
     shape: type[T],
     progress: Progress | None,
     may_share: bool,
+    read_huge: Callable[[str, int, Callable[[int], None]], list[T]],
 ) -> list[T]:
     """The result of `read(files, on_read, is_shared)` for each batch, in the order of the files.
 
     A shared batch may be read in another process. If that returns None, it is read again in this one.
+    A file that would leave other cores idle goes to `read_huge(path, size, on_read)`, which may decline it.
     """
     total, done, process = sum(files.values()), 0, os.getpid()
+    spare = workers.spare_processes() if may_share else 0
+    huge = {path for path, size in files.items() if size > max(_HUGE_BYTES, total // (spare + 1))}
+    batch_bytes = max(_BATCH_BYTES, total // (workers.MOST_JOBS - 1 - 2 * len(huge)) + 1)
     batches: list[list[str]] = []
     sizes: list[int] = []
     for path, size in files.items():
-        if not sizes or sizes[-1] >= max(_BATCH_BYTES, total // (workers.MOST_JOBS - 1) + 1):
+        if not sizes or sizes[-1] >= batch_bytes or huge & {path, batches[-1][0]}:
             batches.append([])
             sizes.append(0)
         batches[-1].append(path)
         sizes[-1] += size
-    order = sorted(range(len(batches)), key=sizes.__getitem__, reverse=True)
+    jobs = [job for job, batch in enumerate(batches) if batch[0] not in huge]
+    order = sorted(jobs, key=sizes.__getitem__, reverse=True)
 
     def on_read(size: int) -> None:
         nonlocal done
@@ -47,9 +54,13 @@ def read_in_batches(
         done = sum(sizes[earlier] for earlier in order[: order.index(job)])
         return read(batches[job], on_read, True)
 
-    helpers = min(workers.spare_processes(), total // _BYTES_PER_HELPER, len(batches) - 1) if may_share else 0
+    helpers = min(spare, sum(sizes[job] for job in jobs) // _BYTES_PER_HELPER, len(jobs) - 1)
     shared = workers.share(work, order, shape | None, helpers) if helpers > 0 else {}  # type: ignore[arg-type]
     done = sum(sizes[job] for job, result in shared.items() if result)
-    return list(
-        filter(None, (shared.get(job) or read(batch, on_read, False) for job, batch in enumerate(batches)))
-    )
+    results = []
+    for job, batch in enumerate(batches):
+        if batch[0] in huge and (pieces := read_huge(batch[0], sizes[job], on_read)):
+            results += pieces
+        elif result := shared.get(job) or read(batch, on_read, False):
+            results.append(result)
+    return results

@@ -62,7 +62,10 @@ def _walk(folder: str, problems: Problems) -> Iterator[tuple[str, int]]:
 class _DamageGuard(io.RawIOBase):
     """Reads a stream's first bytes ahead. If the stream is damaged, it reports that and ends early."""
 
-    def __init__(self, name: str, source: Any, problems: Problems, count: Callable[[int], None]) -> None:
+    def __init__(
+        self, name: str, source: Any, problems: Problems, count: Callable[[int], None], size: int
+    ) -> None:
+        self._left = size
         self._name, self._source, self._problems, self._count = name, source, problems, count
         # A smaller read would leave bytes in the source's own buffer, and damage would lose them.
         start, chunk = b"", memoryview(bytearray(_BUFFER_BYTES))
@@ -74,16 +77,17 @@ class _DamageGuard(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        return self._unread.readinto(buffer) or self._fill(buffer)
+        return self._unread.readinto(buffer) or self._fill(memoryview(buffer))
 
     def _fill(self, buffer: Any) -> int:
         try:
-            size: int = self._source.readinto1(buffer) if self._source else 0
+            size: int = self._source.readinto1(buffer[: self._left]) if self._source else 0
         except Exception as error:  # each decompressor has errors of its own
             self._problems.add(self._name, f"damaged or cut short ({error})")
             size = 0
         if not size:
             self._source = None
+        self._left -= size
         self._count(size)
         return size
 
@@ -92,9 +96,15 @@ class Unpacker:
     """Yields the name, first bytes and stream of every file inside one file."""
 
     def __init__(
-        self, path: str, problems: Problems, on_read: Callable[[int], None] | None = None, offset: int = 0
+        self,
+        path: str,
+        problems: Problems,
+        on_read: Callable[[int], None] | None = None,
+        offset: int = 0,
+        end: int | None = None,
     ) -> None:
-        """With an offset, the file is taken to be plain text, and is read from there."""
+        """With an offset, the file is taken to be plain text, and is read from there, up to any `end`."""
+        self._size = sys.maxsize if end is None else end - offset
         self._path, self._problems, self._on_read, self._offset = path, problems, on_read, offset
         self.is_plain = False  # it turned out to be neither compressed nor an archive
         self._room = limits.UNPACKED_BYTES
@@ -111,9 +121,8 @@ class Unpacker:
     def _open(self, name: str, source: Any, depth: int) -> Iterator[tuple[str, bytes, Stream]]:
         if depth > limits.LAYERS:
             raise InputError(f"more than {limits.LAYERS} layers of compression and archives")
-        guarded = _DamageGuard(
-            name, source, self._problems, self._count_unpacked if depth else self._count_packed
-        )
+        count = self._count_unpacked if depth else self._count_packed
+        guarded = _DamageGuard(name, source, self._problems, count, self._size)
         head, stream = guarded.head, io.BufferedReader(guarded, _BUFFER_BYTES)
         if not self._offset and (plain := decompressed(head, stream)):
             yield from self._open(name, plain, depth + 1)
