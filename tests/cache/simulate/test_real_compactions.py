@@ -43,7 +43,9 @@ def spared(steps, model):
 def test_held_out_compactions(compacted, agent, calibrated_on):
     pairs = []
     for steps in compacted[agent]:
-        others = [one for own in compacted[calibrated_on] if own is not steps for one in real_compactions(own)]
+        others = [
+            one for own in compacted[calibrated_on] if own is not steps for one in real_compactions(own)
+        ]
         pairs += spared(steps, calibrate(others, is_coding_agent=True).usual)
     error = sum(forecast for forecast, _ in pairs) / sum(real for _, real in pairs) - 1
     single = median(abs(forecast / real - 1) for forecast, real in pairs)

@@ -1,8 +1,10 @@
 """Scenarios against agents that are really run again, and billed by the reference cache."""
 
 import json
+import random
 from dataclasses import replace
 from decimal import Decimal
+from statistics import median
 
 import pytest
 from support.logs import write
@@ -140,3 +142,28 @@ def test_effort_takes_the_reasoning_seen_at_that_level_or_is_unknown(home, scena
     unknown = scenario(log, "--effort", "medium")
     assert unknown["saving"] is None
     assert "unknown" in unknown["notes"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("policy", "recorded_at"), [("clear_at", 0), ("compact_at", 0), ("compact_at", 100_000)]
+)
+def test_random_agents(home, scenario, policy, recorded_at):
+    """Run it with `-s` for the figures of docs/measurements.md."""
+    choose, bills, savings, in_range = random.Random(2027), [], [], 0
+    for number, (agent, written) in enumerate([*LOGS.values()] * 3):
+        agent = agent.but(seed=2000 + number, steps=(choose.randint(110, 150), choose.randint(60, 110), 20))
+        agent = agent.but(pauses=choose.choice([0, 0.02, 0.05]), compact_at=recorded_at)
+        agent = agent.but(summary=choose.randint(2000, 7000), rereads=choose.choice([0, 3000, 8000]))
+        again = agent.but(**{policy: (limit := choose.choice([50_000, 60_000, 70_000]))})
+        forecast = scenario(written(agent, home / str(number)), f"--{policy.replace('_', '-')}", limit)
+        saving = agent.bill - again.bill
+        bills.append(abs(forecast["saving"] - saving) / again.bill)
+        savings.append(abs(forecast["saving"] / saving - 1))
+        in_range += forecast["low"] <= saving <= forecast["high"]
+    errors = [f"{pick(one):.1%}" for one in (bills, savings) for pick in (median, max)]
+    print(
+        f"\n{policy}, own at {recorded_at}: bill and saving, median and worst {errors}; {in_range} in range"
+    )
+    assert median(bills) < TENTH / 2
+    assert in_range >= 12

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from cachebill.billing.price import reprice
-from cachebill.cache.recommend.judging import MOST_OF_THE_SAVING, Scale, saving_range
+from cachebill.cache.recommend.judging import MOST_OF_THE_SAVING, Scale
+from cachebill.cache.simulate.ranges import saving_range
 from cachebill.cache.simulate.run import AS_SENT
 from cachebill.cache.simulate.targets import Target, rebill
 from cachebill.catalog.cache_rules import rules_for

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from cachebill.cache.recommend.judging import Scale, saving_range
+from cachebill.cache.recommend.judging import Scale
 from cachebill.cache.simulate.conversations import Sender
+from cachebill.cache.simulate.ranges import saving_range
 from cachebill.cache.simulate.run import Recording, Scenario, simulate
 from cachebill.cache.simulate.threads import condensed
 from cachebill.catalog.cache_rules import rules_for

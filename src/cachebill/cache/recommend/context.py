@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
-from cachebill.cache.recommend.judging import MOST_OF_THE_SAVING, Scale, saving_range
+from cachebill.cache.recommend.judging import MOST_OF_THE_SAVING, Scale
 from cachebill.cache.simulate.context import KEPT_RESULTS, ContextPolicy
 from cachebill.cache.simulate.conversations import CASES, Sender
+from cachebill.cache.simulate.ranges import saving_range
 from cachebill.catalog import clients
 from cachebill.catalog.context import ContextEdit, context_edit
 from cachebill.core.miss import Cause

@@ -10,8 +10,6 @@ from cachebill.core.recommendation import Recommendation
 
 # A change is worth making from this share of the bill on, or from this amount; never for less than a cent.
 _LEAST_SHARE, _ALWAYS_ENOUGH, _CENT = Fraction(1, 100), 100 * USD, USD // 100
-# Followed and billed again by the reference cache, modelled savings stay within this error.
-_MODEL_ERROR = Fraction(1, 10)
 MOST_OF_THE_SAVING = Fraction(4, 5)
 
 
@@ -28,12 +26,6 @@ class Scale:
         if (weight := self.weight) is None:
             return sum([money for _, money in amounts])
         return round(sum(money * float(weight(call)) for call, money in amounts))
-
-
-def saving_range(saving: Money, *others: Money) -> tuple[Money, Money, Money]:
-    """The saving, and the ends of a range that covers the other outcomes and the model's error."""
-    error = int(abs(saving) * _MODEL_ERROR)
-    return saving, min(saving - error, *others, saving), max(saving + error, *others, saving)
 
 
 def ranked(found: Iterable[Recommendation], scale: Scale) -> list[Recommendation]:

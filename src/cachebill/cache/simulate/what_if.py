@@ -7,6 +7,7 @@ from cachebill.cache.model.request import context_tokens
 from cachebill.cache.profile.steps import steps_of
 from cachebill.cache.simulate.context import ContextPolicy
 from cachebill.cache.simulate.conversations import CASES, Sender, senders_of
+from cachebill.cache.simulate.ranges import saving_range
 from cachebill.cache.simulate.replay import SCENARIO, Convert, Outcome, Replay
 from cachebill.cache.simulate.run import AS_SENT, Scenario
 from cachebill.cache.simulate.targets import EffortLevels, Target, rebill
@@ -62,15 +63,15 @@ def _shortened(
     cases = {
         case: [one for sender in senders for one in sender.changes(policy(sender), case)] for case in CASES
     }
-    costs = {case: outcome.cost + sum(convert(one.cost, one.call) for one in cases[case]) for case in CASES}
-    usual = cases["usual"]
+    savings = {case: -sum(convert(one.cost, one.call) for one in cases[case]) for case in CASES}
+    usual, (saving, low, high) = cases["usual"], saving_range(savings["usual"], *savings.values())
     notes += _context_notes(senders, what_if, sum(one.edits for one in usual))
     return replace(
         outcome,
-        cost=costs["usual"],
+        cost=outcome.cost - saving,
         input_cost=outcome.input_cost + sum(convert(one.input_cost, one.call) for one in usual),
         tokens=(outcome.tokens or NO_TOKENS) + sum_of_tokens(one.tokens for one in usual),
-        cost_range=(min(costs.values()), max(costs.values())),
+        cost_range=(outcome.cost - high, outcome.cost - low),
     )
 
 
