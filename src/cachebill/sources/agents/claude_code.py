@@ -58,6 +58,8 @@ class _Line(_Inner, rename="camel", gc=False):
     effort: str | int | None = None
     data: _Progress | str | list[Any] | None = None
     attachment: Raw = Raw()
+    version: object = None
+    request_ref: object = None
 
 
 # Every line has the next two parts. Few need them, so they are decoded on demand.
@@ -74,11 +76,6 @@ class _Ids(Struct, rename="camel", gc=False):
 
 class _Refusal(Struct, rename="camel", gc=False):
     quota_limits: Raw = Raw()
-
-
-class _Sender(Struct, rename="camel", gc=False):
-    version: object = None
-    request_ref: object = None
 
 
 class _CostState(Struct, rename="camel", gc=False):
@@ -154,10 +151,10 @@ class Transcript(Struct, gc=False):
         elif type(line.data) is _Progress and line.data.hook == "SessionStart":
             thread.events.note(Trigger.RESUME)
 
-    def _explain(self, log: Log, thread: Thread, call: Call, is_first: bool) -> None:
-        sender, requests = log.again(_Sender), self.requests
-        request = requests.latest if requests.latest and requests.latest.id == sender.request_ref else None
-        thread.events.explain(call, str(sender.version or ""), request)
+    def _explain(self, line: _Line, thread: Thread, call: Call, is_first: bool) -> None:
+        requests = self.requests
+        request = requests.latest if requests.latest and requests.latest.id == line.request_ref else None
+        thread.events.explain(call, str(line.version or ""), request)
         if is_first and request and requests.opening:
             call.added = (*requests.opening, *(call.added or ()))
         requests.opening = []
@@ -181,7 +178,7 @@ class Transcript(Struct, gc=False):
         is_first = thread.call is None
         call = thread.begin(message.id or _stand_in_id(log), message, written)
         if log.fingerprinter:
-            self._explain(log, thread, call, is_first)
+            self._explain(line, thread, call, is_first)
         call.session, call.project, call.line = line.session_id or "", self.project, log.line
         call.labels = agent_tags(TRANSCRIPT, line.git_branch)
         if line.effort is not None:

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -217,6 +218,7 @@ class Log:
                 yield number, text
 
 
+@cache
 def _decoder(shape: type[T]) -> Callable[[bytes], T]:
     return msgspec.json.Decoder(shape, strict=False).decode
 
