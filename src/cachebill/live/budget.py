@@ -16,7 +16,7 @@ from cachebill.ledger.rollups import DAY
 from cachebill.live.runtime.allowance import Allowance, Scope, lock
 from cachebill.live.runtime.hooks import hook
 from cachebill.live.runtime.limits import blocks
-from cachebill.live.runtime.tagging import carry_into_jobs
+from cachebill.live.runtime.tagging import carry_into_jobs, holding
 from cachebill.live.wrap import amount_of
 
 _shared: WeakValueDictionary[Scope, "_Block"] = WeakValueDictionary()
@@ -35,7 +35,7 @@ def budget(usd: Decimal | float | str, name: str = "") -> Iterator[None]:
         f"the budget {name!r}" if name else "this run's budget", amount_of("usd", usd), is_block=True
     )
     block.tag = f"budget-{len(outer) + 1}"
-    with _using((*outer, block)):
+    with holding(blocks, (*outer, block)):
         yield
 
 
@@ -59,16 +59,6 @@ def _joined(scope: Scope, name: str, limit: Money, outside: Money) -> _Block:
     return _shared.setdefault(scope, _Block(name, limit, scope, is_block=True, outside=outside))
 
 
-@contextmanager
-def _using(own: tuple[Allowance, ...]) -> Iterator[None]:
-    before = blocks.get()
-    blocks.set(own)
-    try:
-        yield
-    finally:
-        blocks.set(before)  # `reset` fails where a generator ends in another context
-
-
 @cache
 def _install_hooks() -> None:
     carry_into_jobs(_within_blocks)
@@ -84,7 +74,7 @@ def _within_blocks(job: Callable[..., Any]) -> Callable[..., Any]:
 
 def _run_within(own: tuple[Allowance, ...], job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     _install_hooks()  # a spawned process has none yet
-    with _using(own):
+    with holding(blocks, own):
         return job(*args, **kwargs)
 
 

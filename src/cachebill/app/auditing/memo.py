@@ -7,6 +7,7 @@ from msgspec import DecodeError, Struct, json
 from xxhash import xxh3_128_hexdigest
 
 from cachebill.billing.totals import combined
+from cachebill.cache.advise.split import Cell
 from cachebill.catalog.files import replace_file
 from cachebill.catalog.prices import catalog_version
 from cachebill.catalog.settings import load_settings
@@ -18,7 +19,6 @@ from cachebill.core.recommendation import Recommendation
 from cachebill.ingest.repricing import PricedLedger
 from cachebill.ledger.rollups import HOUR
 
-CELL_KEYS = ("miss_group", "provider", "model", "source", "app")
 _QUICK_CALLS = 2000  # fewer are replayed after every change
 # A review is carried forward until the calls or the bill, or else one finding, have grown by this share.
 _MOST_GROWTH, _MOST_GROWTH_OF_A_FINDING = 0.01, 0.05
@@ -36,7 +36,7 @@ class Memo(Struct):
     reviewed: Reviewed
     terms: str  # the release, prices and rules for which it holds
     span: tuple[float | None, float | None]
-    totals: list[tuple[Group, Total]]  # by `CELL_KEYS`
+    totals: list[tuple[Group, Total]]  # by the fields of `Cell`
     cells: list[set[Group]]  # for each finding, those of its calls
     latest: float  # the start of the last call that was replayed
 
@@ -56,7 +56,7 @@ def remember(ledger: PricedLedger, selection: Selection, memo: Memo) -> None:
 
 
 def recall(ledger: PricedLedger, selection: Selection, totals: dict[Group, Total]) -> Reviewed | None:
-    """`totals` are the selection's, by `CELL_KEYS`. Losses are always up to date; savings may lag."""
+    """`totals` are the selection's, by `Cell`. Losses are always up to date; savings may lag."""
     try:
         memo = json.decode(_path(ledger, selection).read_bytes(), type=Memo)
     except (OSError, DecodeError):
@@ -123,7 +123,7 @@ def _is_near(before: Total, now: Total, growth: float, by_loss: bool = False) ->
 
 def _ids_since(traffic: Traffic, selection: Selection, since: float, cells: set[Group]) -> list[str]:
     recent = Selection(max(since, selection.since or since), selection.until, selection.where, selection.zone)
-    for key, values in zip(CELL_KEYS, zip(*cells, strict=True), strict=True):
+    for key, values in zip(Cell._fields, zip(*cells, strict=True), strict=True):
         recent = recent.narrowed(key, {value or "" for value in values})
     return [call.id for call in traffic.calls(recent)]
 

@@ -1,24 +1,21 @@
 """The findings and advice for a selection."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
-from cachebill.app.auditing.memo import CELL_KEYS, Memo, Reviewed, recall, remember, terms_of
+from cachebill.app.auditing.memo import Memo, Reviewed, recall, remember, terms_of
+from cachebill.cache.advise.split import Cell, cell_of
 from cachebill.core.call import Call
 from cachebill.core.identity import record_key
 from cachebill.core.miss import Finding, Weight
 from cachebill.core.query import Group, Selection, Total, Traffic
 from cachebill.ingest.repricing import PricedLedger
 
-if TYPE_CHECKING:
-    from cachebill.cache.advise.split import Cell
-
 
 def review_traffic(traffic: Traffic, selection: Selection, totals: dict[str | None, Total]) -> Reviewed:
     """`totals` are the selection's, by miss group."""
     if not isinstance(traffic, PricedLedger):
         return _review(traffic, selection, totals, list(traffic.calls(selection)))
-    by_cell = traffic.totals(selection, CELL_KEYS)
+    by_cell = traffic.totals(selection, Cell._fields)
     if known := recall(traffic, selection, by_cell):
         return known
     from cachebill.app.auditing.sampling import sample, whole_selection
@@ -36,10 +33,8 @@ def review_traffic(traffic: Traffic, selection: Selection, totals: dict[str | No
     return reviewed
 
 
-def _cells(findings: list[Finding], calls: list[Call], keys: "dict[Cell, Cell]") -> list[set[Group]]:
+def _cells(findings: list[Finding], calls: list[Call], keys: dict[Cell, Cell]) -> list[set[Group]]:
     """Those of each finding's calls. A sampled call stands for all cells with its key."""
-    from cachebill.cache.advise.split import cell_of
-
     alike = defaultdict(list)
     for cell, key in keys.items():
         alike[key].append(cell)
@@ -55,7 +50,7 @@ def _review(
     totals: dict[str | None, Total],
     calls: list[Call],
     weights: dict[str, Weight] | None = None,
-    keys: "dict[Cell, Cell] | None" = None,
+    keys: dict[Cell, Cell] | None = None,
 ) -> Reviewed:
     from cachebill.app.auditing.advice import advise
     from cachebill.billing.gaps import find_gaps

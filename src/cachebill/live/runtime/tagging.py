@@ -9,13 +9,14 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote_to_bytes
 
 from cachebill.live.runtime.faults import faults
 from cachebill.live.runtime.hooks import hook
 from cachebill.live.runtime.worker_tasks import Tag, current_task, doubtful_tags, opened, watch_tasks
 
+T = TypeVar("T")
 HEADER = "x-cachebill-tags"
 _MOST_TAGS = 64
 _LONGEST = 256
@@ -57,14 +58,17 @@ def tags(**values: object) -> Iterator[None]:
     """
     _follow_work()
     request, outer = _held.get()
-    with opened(clean_tags(values), current_task()) as own, _holding(_Held(request, _innermost(outer, own))):
+    with (
+        opened(clean_tags(values), current_task()) as own,
+        holding(_held, _Held(request, _innermost(outer, own))),
+    ):
         yield
 
 
 @contextmanager
 def serving_request() -> Iterator[None]:
     _follow_work()
-    with _Request(_held.get().tags()) as request, _holding(_Held(request)):
+    with _Request(_held.get().tags()) as request, holding(_held, _Held(request)):
         yield
 
 
@@ -81,7 +85,7 @@ def tag_request(**values: object) -> None:
 
 def using_tags(values: dict[str, str]) -> AbstractContextManager[None]:
     """Use exactly these tags, ignoring those of the enclosing block."""
-    return _holding(_Held(None, [Tag(name, value, current_task()) for name, value in values.items()]))
+    return holding(_held, _Held(None, [Tag(name, value, current_task()) for name, value in values.items()]))
 
 
 def current_tags() -> dict[str, str]:
@@ -135,13 +139,13 @@ def _innermost(outer: Sequence[Tag], inner: Sequence[Tag]) -> list[Tag]:
 
 
 @contextmanager
-def _holding(held: _Held) -> Iterator[None]:
-    before = _held.get()
-    _held.set(held)
+def holding(variable: ContextVar[T], value: T) -> Iterator[None]:
+    before = variable.get()
+    variable.set(value)
     try:
         yield
     finally:
-        _held.set(before)  # `reset` fails where a generator ends in another context
+        variable.set(before)  # `reset` fails where a generator ends in another context
 
 
 def _follow_work() -> None:

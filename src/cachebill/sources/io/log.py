@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec import Raw, Struct
@@ -100,7 +100,7 @@ class Log:
         `skim` sees each long record first, and returns True to spare it the decoding.
         Decoding repairs invalid UTF-8 in strings. With `keeps_raw`, it is also repaired in `Raw` parts.
         """
-        decoder = _decoder(shape)
+        decoder = _decoder(cast(type, shape))
         # This repeats `each` for speed, since the loop runs for every line of every log.
         for number, text in self._records:
             self.line, self._text = number, text
@@ -116,7 +116,7 @@ class Log:
 
     def again(self, shape: type[T]) -> T:
         """The JSON record being read, in another shape."""
-        return decode(_decoder(shape), self._text)
+        return cast(T, decode(_decoder(cast(type, shape)), self._text))
 
     def items(
         self, shape: type[T], split: Callable[[T], Iterable[Any]], read: Callable[[Any], R | None]
@@ -219,7 +219,7 @@ class Log:
 
 
 @cache
-def _decoder(shape: type[T]) -> Callable[[bytes], T]:
+def _decoder(shape: type) -> Callable[[bytes], Any]:
     return msgspec.json.Decoder(shape, strict=False).decode
 
 
