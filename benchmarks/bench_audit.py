@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from itertools import count
 from multiprocessing import get_context
+from shutil import rmtree
 
 from benchmarks.harness import CACHEBILL, Bench, Row, Timing, alternate, time_command
 
@@ -29,6 +30,7 @@ def run(bench: Bench) -> Iterator[Row]:
 
     def catch_up() -> Timing:
         _apart(_meter, _NEW_CALLS, 3600 * next(hours))
+        rmtree(bench.scratch / ".cache/cachebill/findings")  # or only the smaller ledgers would be replayed
         return time_command(CACHEBILL)
 
     up_to_date, behind = alternate(lambda: time_command(CACHEBILL), catch_up, rounds=3)

@@ -24,6 +24,8 @@ def run(bench: Bench) -> Iterator[Row]:
     ccusage = ccusage_binary(bench)
     write_transcripts(bench.scratch / "synthetic", bench.scale)
     yield from _compare("synthetic", bench.scratch / "synthetic", ccusage)
+    write_transcripts(bench.scratch / "one", bench.scale / 2, as_one_session=True)
+    yield from _compare("one session's synthetic", bench.scratch / "one", ccusage)
     if (recorded := CORPUS / "logs/claude-code/claude-code.tar.gz").exists():
         with tarfile.open(recorded) as archive:
             archive.extractall(bench.scratch / "recorded", filter="data")

@@ -31,16 +31,17 @@ _SNIPPETS = (
 _PROSE = ("result ", "for each ", "configuration", " is not None", "request.", "handler", ", ", "→ ")
 
 
-def write_transcripts(folder: Path, scale: float) -> None:
+def write_transcripts(folder: Path, scale: float, as_one_session: bool = False) -> None:
     generator = random.Random(1)
     text = "".join(generator.choices(_SNIPPETS + _PROSE * 2, k=200_000))
     files = max(3, round(600 * scale))
     for number in range(files):
         size = min(64e6, 0.5e6 * 2.718 ** NormalDist(0, 1.6).inv_cdf((number + 0.5) / files))
-        session = _Session(generator, text, f"/home/dev/project-{number % 12}")
+        if number == 0 or not as_one_session:
+            session = _Session(generator, text, f"/home/dev/project-{number % 12}")
         path = folder / "projects" / session.cwd.replace("/", "-") / f"{session.id}.jsonl"
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w", encoding="utf-8") as file:
+        with path.open("a", encoding="utf-8") as file:
             for _ in range(max(1, round(size / _BYTES_PER_CALL))):
                 file.writelines(session.turn())
 
