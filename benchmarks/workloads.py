@@ -1,4 +1,4 @@
-"""Synthetic Anthropic traffic of six shapes, without markers, for judging cache policies."""
+"""Synthetic Anthropic traffic of several shapes, without markers, for judging cache policies."""
 
 import json
 import random
@@ -105,6 +105,25 @@ def shuffled_tools(rng: random.Random) -> Stream:
             yield now, {"tools": rng.sample(tools, len(tools)), **body}
 
 
+def document_chats(rng: random.Random) -> Stream:
+    system = text(rng, 300)
+    for start in _arrivals(rng, 30):
+        document = _user(text(rng, rng.randint(6000, 14000)), text(rng, 30))
+        for now, body in _chat(rng, start, 4, 30, system=system):
+            yield now, {**body, "messages": [document, *body["messages"][1:]]}
+
+
+def busy_tenants(rng: random.Random) -> Stream:
+    handbooks = [text(rng, rng.randint(4000, 12000)) for _ in range(30)]
+    due = [rng.uniform(0, 120) for _ in handbooks]
+    while True:
+        tenant = due.index(now := min(due))
+        yield now, {"system": handbooks[tenant], "messages": [_user(text(rng, 60))]}
+        due[tenant] += rng.uniform(60, 180)
+
+
+# A worker that sees only some of these calls finds no repeats in them.
+SPREAD_THIN = {shape.__name__: shape for shape in (document_chats, busy_tenants)}
 WORKLOADS: dict[str, Callable[[random.Random], Stream]] = {
     shape.__name__: shape
     for shape in (fresh_passages, rare_chats, tool_loops, customer_handbooks, new_documents, shuffled_tools)
@@ -125,8 +144,12 @@ def exchange_line(number: int, seconds: float, body: Body, usage: Body | None = 
     return json.dumps(line) + "\n"
 
 
+def first_calls(shape: Callable[[random.Random], Stream], calls: int, seed: int) -> list[tuple[float, Body]]:
+    return sorted(islice(shape(random.Random(seed)), calls), key=lambda request: request[0])
+
+
 def write_workload(path: Path, name: str, calls: int, seed: int = 0) -> Path:
-    requests = sorted(islice(WORKLOADS[name](random.Random(seed)), calls), key=lambda request: request[0])
+    requests = first_calls(WORKLOADS[name], calls, seed)
     with path.open("w") as file:
         file.writelines(exchange_line(number, *request) for number, request in enumerate(requests))
     return path

@@ -110,3 +110,12 @@ def no_managed_settings(home):
         if config := client.config:
             moved = replace(config, managed_files=(str(home / "managed" / config.file),))
             load_clients()[name] = replace(client, config=moved)
+
+
+@pytest.fixture
+def eager_autopilot(monkeypatch):
+    """A wrapped client marks its very first call, as the proxy does."""
+    from cachebill.cache.optimize.autopilot import Autopilot
+
+    start = Autopilot.__init__
+    monkeypatch.setattr(Autopilot, "__init__", lambda self, *_: start(self))

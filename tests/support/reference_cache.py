@@ -41,6 +41,7 @@ class Ask:
     model: str | None = None
     upstream: str = "Anthropic"
     first_byte_ms: float | None = 800
+    joined: frozenset = frozenset()  # blocks that the lookback counts as one with the block before
     unlucky: bool = False  # the provider misses for no reason
 
     def but(self, **changes):
@@ -104,7 +105,7 @@ def serve(host, asks):
             asked = max([host.seconds, *marks.values()])  # `body` sets one lifetime for the request
             marks = dict.fromkeys([*marks, len(blocks)], asked)
             live = {k for k in live if asked == host.seconds or long_until.get(k, -1) >= ask.at}
-        reach = [end for mark in marks for end in range(max(mark - 19, 1), mark + 1)]
+        reach = [end for mark in marks for end in _looked_at(mark, ask.joined)]
         hit = max((end for end in reach if key(end) in live), default=0)
         counts, done = [0, _size(blocks[:hit]), 0, 0], hit
         for end in {hit, *marks}:
@@ -123,6 +124,14 @@ def serve(host, asks):
                 counts[2 + (seconds > host.seconds)] += _size(blocks[done:end])
                 done = max(done, end)
         yield _size(blocks) + 3 - sum(counts), *counts[1:]
+
+
+def _looked_at(end, joined):
+    positions = 20
+    while end and positions:
+        yield end
+        end -= 1
+        positions -= end not in joined
 
 
 def _pending(entries, key, now):

@@ -14,7 +14,7 @@ from cachebill.billing.currency import Converter
 from cachebill.billing.price import price
 from cachebill.billing.totals import select
 from cachebill.cache.simulate.context import ContextPolicy
-from cachebill.cache.simulate.policies import POLICIES
+from cachebill.cache.simulate.policies import POLICIES, AutopilotPolicy
 from cachebill.cache.simulate.repairs import stable_tools
 from cachebill.cache.simulate.replay import FLOOR, LIFETIMES, SCENARIO, Replay, compare_policies
 from cachebill.cache.simulate.run import AS_SENT, Recording, Scenario, simulate
@@ -33,6 +33,7 @@ from cachebill.sources.read import read_exchanges
 from cachebill.wire.edit.caching import apply_plan
 from cachebill.wire.exchange import read_call
 from cachebill.wire.json.raw import open_object
+from cachebill.wire.subscriptions import is_subscription
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def replay(
     policies: Sequence[str] = (),
     currency: str = "USD",
     changes: Changes | None = None,
+    workers: int = 1,
 ) -> Replay:
     """Amounts are in `currency`, at each call's daily rate."""
     converter = Converter(currency)
@@ -61,7 +63,7 @@ def replay(
         return money if currency == "USD" else converter.convert(money, rate_day(call))
 
     calls, switches, changes = list(traffic.calls(selection)), switches or Switches(), changes or Changes()
-    result = compare_policies(calls, policies, partial(_scenario, switches), convert)
+    result = compare_policies(calls, policies, partial(_scenario, switches, workers=workers), convert)
     if changes != Changes() or switches.effort:
         target, target_of = (changes.model, changes.provider, changes.tier), None
         if any(target):
@@ -73,7 +75,7 @@ def replay(
     return result
 
 
-def _scenario(switches: Switches, policy: str) -> Scenario:
+def _scenario(switches: Switches, policy: str, workers: int = 1) -> Scenario:
     """The switches apply to every policy but `as-sent`."""
     if policy == "as-sent":
         return AS_SENT
@@ -84,7 +86,9 @@ def _scenario(switches: Switches, policy: str) -> Scenario:
             name for name, value in (("upstream", switches.pin), ("effort", switches.effort)) if value
         ),
         lifetime=LIFETIMES.get(policy),
-        policy=POLICIES.get(policy, AS_SENT.policy),
+        policy=partial(AutopilotPolicy, workers)
+        if policy == "autopilot"
+        else POLICIES.get(policy, AS_SENT.policy),
         keep_warm=switches.daily_cap if pings else None,
     )
 
@@ -112,25 +116,31 @@ class Emission:
                 continue
             self._rewritten[record] = exchange, call
             with suppress(InputError):  # a misshapen request goes out as it came, as it would live
-                self._rewritten[record] = rewriter.rewrite(exchange, call, [])
+                if not is_subscription(exchange.url, exchange.request_headers):
+                    self._rewritten[record] = rewriter.rewrite(exchange, call, [])
             self.as_recorded.append(call)
             price(self._rewritten[record][1])
         self.as_recorded = in_time_order(self.as_recorded)
         ingest(self.as_recorded)
 
-    def exchanges(self, policy: str, selection: Selection) -> Iterator[Exchange]:
+    def exchanges(self, policy: str, selection: Selection, workers: int = 1) -> Iterator[Exchange]:
         """In the logs' order. Answers stay as recorded; a call that autopilot holds starts later."""
         if policy not in POLICIES:
             raise InputError(f"{policy!r} is no way of sending requests; use one of {', '.join(POLICIES)}")
         calls = select(in_time_order([call for _, call in self._rewritten.values()]), selection)
         only_pings = Switches(keep_warm=self._switches.keep_warm, daily_cap=self._switches.daily_cap)
         requests = (
-            one.request for one in simulate(Recording(calls).requests(), _scenario(only_pings, policy))
+            one.request
+            for one in simulate(Recording(calls).requests(), _scenario(only_pings, policy, workers))
         )
         sent = {id(request.call): (request.plan, request.time, request.rules) for request in requests}
         chosen = set(map(id, calls))
         for exchange, call in self._rewritten.values():
-            if id(call) in sent and call.prompt:
+            if (
+                id(call) in sent
+                and call.prompt
+                and not is_subscription(exchange.url, exchange.request_headers)
+            ):
                 plan, exchange.started, rules = sent[id(call)]
                 body = open_object(exchange.request)
                 with suppress(InputError):

@@ -48,6 +48,9 @@ class CacheRules(Struct, frozen=True, forbid_unknown_fields=True):
     long_markers_first: bool = False
     top_level_marker: bool = False
     marker_dialects: tuple[str, ...] = ()  # the APIs in which we may add markers
+    markable: dict[
+        str, tuple[str, ...]
+    ] = {}  # by API, the block types that we may mark; the same for all models
     uncached_dialects: tuple[str, ...] = ()  # the APIs in which the host ignores markers
     # A long marker reads only what a long one wrote, and a short marker renews for the short lifetime only.
     lifetimes_are_separate: bool = False

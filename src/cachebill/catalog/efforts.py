@@ -17,9 +17,12 @@ class EffortRules(Struct, frozen=True, forbid_unknown_fields=True):
     accepted: tuple[Effort, ...] = ()  # none: the model takes no effort, or we do not know
     refused_by_dialect: dict[str, tuple[Effort, ...]] = {}
     needs_thinking: tuple[Effort, ...] = ()  # refused where a request switches thinking off
+    with_tools_by_dialect: dict[str, tuple[Effort, ...]] = {}  # all that is accepted beside function tools
     default: Effort | Literal[""] = ""
     budgets: dict[Effort, int] = {}  # thinking tokens per level, for models that take only a budget
     refuses_budget: bool = False  # a thinking budget is an error
+    keeps_budget: bool = False  # it thinks only with a budget, which stays beside the level
+    thinking_conflicts: bool = False  # refused with a forced tool, sampling settings or a prefilled answer
     changes_in_place: bool = False  # an item in the conversation changes it and keeps the cache
     api: Literal["anthropic", "converse", "responses", "chat", "gemini"] = "chat"  # of the host's own SDK
 

@@ -37,7 +37,7 @@ def command(
     upstreams = find_upstreams(upstream)
     with listen(host, port, token) as listener:
         metrics = Metrics()
-        interceptor = Interceptor(switches, count=metrics.count, record=record)
+        interceptor = Interceptor(switches, count=metrics.count, record=record, is_proxy=True)
         greeting = f"Listening on {address_of(host, listener)}/<provider>/ for {', '.join(sorted(upstreams))}"
         until = partial(until_signalled, lambda: click.echo(greeting, err=True))
         asyncio.run(serve(listener, upstreams, interceptor, metrics, token, until))

@@ -50,6 +50,13 @@ class _Tokens(click.ParamType):  # type: ignore[type-arg]
     metavar="FILE",
     help="Write the exchange log as --policy would have sent it.",
 )
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 64),
+    default=1,
+    metavar="N",
+    help="Spread autopilot's calls at random over this many workers, which share one ledger.",
+)
 @click.option("--compact-at", type=_Tokens(), help="Summarise a context that grows past this size.")
 @click.option("--clear-at", type=_Tokens(), help="Clear old tool results from a context past this size.")
 @click.option("--restart-at", type=_Tokens(), help="Start afresh where a context past this size has expired.")
@@ -65,6 +72,7 @@ def command(
     paths: tuple[str, ...],
     policies: tuple[str, ...],
     emit: Path | None,
+    workers: int,
     compact_at: int | None,
     clear_at: int | None,
     restart_at: int | None,
@@ -91,14 +99,20 @@ def command(
     changes = Changes(context, drop_unused_tools, model, provider, tier)
     if emit and changes != Changes():
         raise click.UsageError("--emit writes a policy's markers, and cannot write a scenario.")
-    traffic = _emit(paths, policies, emit, switches, selection) if emit else options.traffic_from(paths)
-    shown = replay(traffic, selection, switches, policies, currency, changes)
+    traffic = (
+        _emit(paths, policies, emit, switches, selection, workers) if emit else options.traffic_from(paths)
+    )
+    shown = replay(traffic, selection, switches, policies, currency, changes, workers)
     if not shown.calls:
         show([options.advice_when_empty(paths, selection)], err=output != "text")
     if output == "text":
         show(replay_lines(shown, currency) if shown.calls else ())
         return
-    dollars = shown if currency == "USD" else replay(traffic, selection, switches, policies, changes=changes)
+    dollars = (
+        shown
+        if currency == "USD"
+        else replay(traffic, selection, switches, policies, "USD", changes, workers)
+    )
     records = policy_records(dollars, shown, currency)
     if output == "json":
         write_json(replay_record(dollars) | {"policies": records})
@@ -107,7 +121,12 @@ def command(
 
 
 def _emit(
-    paths: tuple[str, ...], policies: tuple[str, ...], file: Path, switches: Switches, selection: Selection
+    paths: tuple[str, ...],
+    policies: tuple[str, ...],
+    file: Path,
+    switches: Switches,
+    selection: Selection,
+    workers: int,
 ) -> Traffic:
     if len(policies) != 1 or not paths:
         raise click.UsageError("--emit needs one --policy, and log files that hold the requests.")
@@ -119,6 +138,6 @@ def _emit(
     if not any(call.prompt for call in emission.as_recorded):
         raise InputError("these logs hold no requests to write; record some with cachebill proxy --record")
     with open_output(file, EMITTED_LOG) as log:
-        for exchange in emission.exchanges(policies[0], selection):
+        for exchange in emission.exchanges(policies[0], selection, workers):
             log.write(to_line(redact(exchange)).removesuffix(b"}\n") + EMITTED_END)
     return FileTraffic(emission.as_recorded)

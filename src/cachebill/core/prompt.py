@@ -158,10 +158,11 @@ class PromptTree:
 
     def block(self, text: bytes, size: int, level: Level, role: str, kind: str, markable: bool) -> Block:
         digest = self.fingerprinter.of(text, f"{level}{role}{kind}".encode())
-        block = self._blocks.get(digest)
+        key = digest if markable else ~digest  # the same text may take a marker in one place only
+        block = self._blocks.get(key)
         if block is None:
             block = Block(digest, size, level, role, kind, markable, text, None, self.fingerprinter)
-            self._blocks[digest] = block
+            self._blocks[key] = block
             self._with_text.append(block)
             self._text_room -= len(text)
             while self._text_room < 0:
@@ -170,6 +171,15 @@ class PromptTree:
                 oldest.forget_text()
         return block
 
+    def unmarkable(self, block: Block) -> Block:
+        if block.text is None:
+            return replace(block, markable=False)
+        twin = self.block(block.text, block.size, block.level, block.role, block.kind, False)
+        twin.items = block.items
+        return twin
+
     def node(self, parent: Node | None, block: Block, section: str, index: int, part: int) -> Node:
         node = extend(parent, block, section, index, part)
-        return self._nodes.setdefault(node.id, node)
+        known = self._nodes.setdefault(node.id, node)
+        # Hosts differ in which blocks take a marker.
+        return known if known.parent is parent and known.block.markable == block.markable else node

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from cachebill.core.errors import InputError
 from cachebill.wire.dialects.anthropic import prewarm as anthropic
 from cachebill.wire.dialects.responses import prewarm as responses
+from cachebill.wire.subscriptions import is_subscription
 
 
 def warm(client: Any, **request: Any) -> Any:
@@ -13,6 +15,8 @@ def warm(client: Any, **request: Any) -> Any:
     model, tools, system prompt, thinking and effort of the real calls. A wrapped client meters it.
     """
     request.pop("stream", None)
+    if is_subscription(str(getattr(client, "base_url", "")), None, str(getattr(client, "auth_token", ""))):
+        raise InputError("a subscription takes no pre-warm requests; use an API key")
     if hasattr(client, "messages"):
         return client.messages.create(**anthropic.prewarm_arguments(request))
     if hasattr(client, "responses") and hasattr(client, "_client"):

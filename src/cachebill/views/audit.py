@@ -137,7 +137,13 @@ def _summary(audit: Audit) -> list[str]:
         effect = f"saved {saving} against" if total.cache_saving >= 0 else f"cost {saving} more than"
         sentences[0] += f" Caching {effect} no cache."
     if total.autopilot_saving:
-        sentences.append(f"Autopilot saved {figures.money(total.autopilot_saving, currency)}.")
+        amount = figures.money(abs(total.autopilot_saving), currency)
+        is_loss = total.autopilot_saving < 0
+        sentences.append(
+            f"Autopilot lost {amount} against the requests as written."
+            if is_loss
+            else f"Autopilot saved {amount}."
+        )
     if total.reasoning_cost:
         levels = [
             f"{effort or 'not stated'} {figures.money(sums.shown.reasoning_cost, currency)}"

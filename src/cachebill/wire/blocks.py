@@ -10,13 +10,14 @@ from msgspec import Raw, json
 
 from cachebill.core.content import MEDIA_BYTES
 from cachebill.core.errors import InputError
-from cachebill.core.prompt import Block, Level, PromptTree
+from cachebill.core.prompt import Block, Level, Node, PromptTree
 from cachebill.wire.items import items_in
 from cachebill.wire.json.repair import decode
 from cachebill.wire.layout import Layout, Section
 
 MAX_BLOCKS = 100_000
 MAX_NESTING = 200  # within one item, so that later steps have enough stack to parse a block again
+_MOST_PARALLEL_CALLS = 200
 _OPAQUE = {"signature", "encrypted_content", "thoughtSignature", "thought_signature"}
 _ENCODED = {"data", "bytes", "file_data", "url", "image_url"}
 _IMAGE_NAMES = {"image", "image_url", "input_image"}
@@ -35,6 +36,8 @@ _KINDS = {
 }
 # The TTL of a marker that names none. A TTL of `None` means that there is no marker.
 INHERITED = ""
+# In place of the TTL of a marker for which the API refuses the request.
+MISPLACED = "misplaced"
 
 
 class Part(NamedTuple):
@@ -64,7 +67,8 @@ def parse_item(raw: Raw | bytes) -> Any:
 
 
 class ItemReader:
-    def __init__(self, layout: Layout, section: Section, tree: PromptTree) -> None:
+    def __init__(self, layout: Layout, section: Section, tree: PromptTree, markable: tuple[str, ...]) -> None:
+        self._markable = markable
         self._layout = layout
         self._section = section
         self._tree = tree
@@ -80,17 +84,20 @@ class ItemReader:
         if key is None or item.get("type") == "reasoning":
             for part_key in section.part_keys:
                 item.pop(part_key, None)
-            return [] if item.get("defer_loading") else [self._part(item, -1, level, role)]
+            if item.get("defer_loading"):
+                return [] if self._take_marker(item) is None else [Part(None, -1, MISPLACED)]
+            return [self._part(item, -1, level, role, {})]
 
         content = item.pop(key)
         own_ttl = self._take_marker(item)
         rest = {name: value for name, value in item.items() if value and name not in _ENVELOPE}
-        parts = [self._part(rest, -1, level, role)] if rest else []
+        parts = [self._part(rest, -1, level, role, item)] if rest else []
         position = 0
+        is_regular = isinstance(content, list | str)  # we read other shapes, but cannot add a marker to them
         content = content if isinstance(content, list) else [content]
         check_block_count(len(content))
         for part in content:
-            parts.append(self._part(part, position, level, role))
+            parts.append(self._part(part, position, level, role, item if is_regular else None))
             position += parts[-1].block is not None
         return parts if own_ttl is None else [*parts, Part(None, -1, own_ttl)]
 
@@ -110,7 +117,9 @@ class ItemReader:
                 ttl = str(marker.get("ttl") or INHERITED)
         return ttl
 
-    def _part(self, part: Any, position: int, level: Level, role: str) -> Part:
+    def _part(
+        self, part: Any, position: int, level: Level, role: str, message: dict[str, Any] | None
+    ) -> Part:
         if not isinstance(part, dict):
             part = {"text": str(part)}
         ttl = self._take_marker(part)
@@ -132,7 +141,10 @@ class ItemReader:
             filled = not is_text or bool(present["text"].strip())
         is_envelope = position < 0 and bool(self._section.part_keys)
         markable = filled and kind != "thinking" and not is_envelope
-        markable = markable and self._layout.is_markable(self._section, role, kind)
+        if message is None or self._layout.block_type(self._section, message, part) not in self._markable:
+            markable = False
+        if message and self._layout.refuses_marker(message, part):
+            markable, ttl = False, None if ttl is None else MISPLACED
         block = self._tree.block(text, max(size, 1) if filled else 0, level, role, kind, markable)
         block.items = block.items or items_in(present, kind, text, size, self._tree.fingerprinter)
         return Part(block, position, ttl, measure.has_image)
@@ -149,6 +161,25 @@ class ItemReader:
                     ttl = inner_ttl if ttl is None else ttl
                     content[number] = dict(sorted(inner.items()))
         return ttl
+
+
+def after_programmatic_calls(parts: list[Part], tip: Node | None, tree: PromptTree) -> list[Part]:
+    """`parts`, where the results of calls that refuse a marker refuse one too."""
+    links: set[int] = set()
+    for _ in range(_MOST_PARALLEL_CALLS):
+        if not tip or tip.block.kind != "tool_result":
+            break
+        tip = tip.parent
+    while tip and tip.block.role == "assistant":
+        if tip.block.kind == "tool_call" and not tip.block.markable:
+            links.update(item.link for item in tip.block.items)
+        tip = tip.parent
+    return [
+        part._replace(block=tree.unmarkable(block), ttl=None if part.ttl is None else MISPLACED)
+        if (block := part.block) and any(item.link in links for item in block.items)
+        else part
+        for part in parts
+    ]
 
 
 def _kind(part: dict[str, Any]) -> str:

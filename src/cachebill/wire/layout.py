@@ -1,5 +1,6 @@
 """What the request formats have in common: where a prompt's blocks and markers stand."""
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -11,6 +12,7 @@ from cachebill.wire.answer import Match
 from cachebill.wire.json.raw import Path, find, opened
 
 CACHE_CONTROL = "cache_control"
+_VERSION = re.compile(r"_\d{8}$")  # of a built-in tool
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,14 @@ class Layout(ABC):
     setting_paths: ClassVar[dict[str, tuple[Path, ...]]] = {}
     budget_paths: ClassVar[tuple[Path, ...]] = ()  # of the thinking budget that came before effort levels
     output_limit_path: ClassVar[Path] = ()  # of a limit that a budget must stay below
+    sampling_paths: ClassVar[tuple[Path, ...]] = (("temperature",), ("top_p",), ("top_k",))
     turns_levels_into_budgets: ClassVar[bool] = False
     has_effort_items: ClassVar[bool] = False  # turns that change the effort from there on
     effort_item_beta: ClassVar[str] = ""
     effort_item_comes_first: ClassVar[bool] = False  # before the user turn that it is meant for
     server_state: ClassVar[tuple[str, ...]] = ()  # fields that refer to a prefix kept by the server
     marker_keys: ClassVar[tuple[str, ...]] = (CACHE_CONTROL,)
+    has_programmatic_calls: ClassVar[bool] = False  # neither they nor their results take a marker
     takes_cache_key: ClassVar[bool] = False
     takes_pings: ClassVar[bool] = False  # requests that renew the cache and generate nothing
 
@@ -54,9 +58,14 @@ class Layout(ABC):
     def text_part(self, text: str) -> dict[str, Any]:
         return {"type": "text", "text": text}
 
-    def is_markable(self, section: Section, role: str, kind: str) -> bool:
-        """Whether we may add a marker here. Thinking and empty text never take one."""
-        return True
+    def block_type(self, section: Section, message: dict[str, Any], part: dict[str, Any]) -> str:
+        """The name to look for among the host's `markable` types. Empty where no marker may stand."""
+        name = part.get("type") or ("custom" if section.level is Level.TOOLS else "text")
+        return _VERSION.sub("", str(name))
+
+    def refuses_marker(self, message: dict[str, Any], part: dict[str, Any]) -> bool:
+        """Whether a marker here fails the request, although the block's type takes one."""
+        return False
 
     def automatic_plan(self, body: dict[str, Any]) -> tuple[MarkerPlan, Any]:
         """The request's top-level cache options, and the TTL that markers without their own inherit."""

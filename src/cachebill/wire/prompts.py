@@ -6,12 +6,19 @@ import msgspec
 from msgspec import Raw, json
 from xxhash import xxh3_64_intdigest
 
-from cachebill.catalog.cache_rules import rules_for
+from cachebill.catalog.cache_rules import CacheRules, rules_for
 from cachebill.catalog.clients import client_in
 from cachebill.core.call import Exchange
 from cachebill.core.errors import InputError
 from cachebill.core.prompt import Level, Marker, MarkerPlan, Node, Prompt, PromptTree
-from cachebill.wire.blocks import ItemReader, Part, check_block_count, parse_item
+from cachebill.wire.blocks import (
+    MISPLACED,
+    ItemReader,
+    Part,
+    after_programmatic_calls,
+    check_block_count,
+    parse_item,
+)
 from cachebill.wire.json.raw import find, open_object, parsed
 from cachebill.wire.layout import Layout, Section, lifetime_named
 from cachebill.wire.redaction import may_hold_credential, redact_item
@@ -53,8 +60,7 @@ def split_prompt(exchange: Exchange, tree: PromptTree, body: dict[str, Any] | No
         if layout is None:
             return None
         host = load_route(exchange.url.partition("?")[0], exchange.provider).host
-        unseen = rules_for(host.id, "").unseen_block
-        return _Chain(layout, tree, unseen.encode()).split(body, exchange.request_headers)
+        return _Chain(layout, tree, rules_for(host.id, "")).split(body, exchange.request_headers)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"the request cannot be read: {error}") from None
 
@@ -62,10 +68,11 @@ def split_prompt(exchange: Exchange, tree: PromptTree, body: dict[str, Any] | No
 class _Chain:
     """One prompt being built. Items seen before cost one hash and one look-up."""
 
-    def __init__(self, layout: Layout, tree: PromptTree, unseen: bytes) -> None:
+    def __init__(self, layout: Layout, tree: PromptTree, rules: CacheRules) -> None:
         self._layout = layout
         self._tree = tree
-        self._unseen = unseen
+        self._unseen = rules.unseen_block.encode()
+        self._markable = rules.markable.get(layout.name, ())
         self._tip: Node | None = None
         self._ttls: list[tuple[int, str]] = []
         self._has_image = False
@@ -78,7 +85,7 @@ class _Chain:
         if self._tip is None:
             return None
         plan, inherited = self._layout.automatic_plan(body)
-        lifetimes = {depth: lifetime_named(ttl or inherited) for depth, ttl in self._ttls}
+        lifetimes = {depth: lifetime_named(ttl or inherited) for depth, ttl in self._ttls if ttl != MISPLACED}
         markers = tuple([Marker(*marker) for marker in lifetimes.items()])
         # Other agents put Claude Code's first sentence before their own.
         agent = next((name for name, value in reversed(self._traits.items()) if not value), "")
@@ -96,7 +103,9 @@ class _Chain:
     def _add_section(self, section: Section, items: list[Any]) -> None:
         check_block_count(len(items))
         memo = self._tree.parsed
-        salt = xxh3_64_intdigest(f"{self._layout.name} {section.name}".encode() + self._unseen)
+        salt = xxh3_64_intdigest(
+            f"{self._layout.name} {section.name} {hash(self._markable)}".encode() + self._unseen
+        )
         tip = self._tip
         index = 0
         for item in items:
@@ -131,7 +140,7 @@ class _Chain:
                 item = parse_item(redact_item(text, section.path[0], self._tree.fingerprinter))
             if section.level is Level.TOOLS:
                 trait = tool_traits(item, self._layout, self._tree.fingerprinter)
-            parts = ItemReader(self._layout, section, self._tree).read(item, leading)
+            parts = ItemReader(self._layout, section, self._tree, self._markable).read(item, leading)
             is_system = any(part.block and part.block.level is Level.SYSTEM for part in parts)
             if is_system and (agent := client_in(text)):
                 trait = agent, 0
@@ -139,19 +148,27 @@ class _Chain:
                 parts = []
             self._tree.parsed[key] = parts, trait
         check_block_count(len(parts) + (tip.depth + 1 if tip else 0))
+        if self._layout.has_programmatic_calls and any(
+            p.block and p.block.kind == "tool_result" for p in parts
+        ):
+            parts = after_programmatic_calls(parts, tip, self._tree)
         ttls = []
         for part in parts:
             if part.block:
                 tip = self._tree.node(tip, part.block, section.name, index, part.position)
-            if part.ttl is not None and tip:
+            if part.ttl == MISPLACED:
+                ttls.append((-1, MISPLACED))
+            elif part.ttl is not None and tip:
                 ttls.append((tip.depth, part.ttl))
         is_bare_marker = len(parts) == 1 and not parts[0].block and not section.part_keys
+        is_bare_marker = is_bare_marker and parts[0].ttl != MISPLACED
         return tip, not is_bare_marker, tuple(ttls), any(part.has_image for part in parts), trait
 
     def _block_settings(self) -> dict[str, str]:
         settings = {"images": "yes"} if self._has_image else {}
-        if any(ttl not in _LIFETIME_NAMES for _, ttl in self._ttls):
-            settings["unknown_lifetime"] = "yes"
+        for _, ttl in self._ttls:
+            if ttl not in _LIFETIME_NAMES:
+                settings["misplaced_marker" if ttl == MISPLACED else "unknown_lifetime"] = "yes"
         return settings
 
 

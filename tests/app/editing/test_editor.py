@@ -43,6 +43,8 @@ def test_no_edit_is_invalid_or_changes_what_the_model_sees(traffic, pauses):
         edited = edit(optimizing, request, now, url)
         call = read_call(Exchange(url=url, request=edited.body), PromptTree())
         assert meaning(json.loads(edited.body)) == meaning(request)
+        if not edited.changed:
+            continue
         assert rejections(call.prompt, rules_for(call.provider, call.model)) == []
         assert call.prompt.plan == edited.decision.plan
         assert len(call.prompt.plan.markers) <= 4
@@ -76,15 +78,20 @@ def test_a_known_model_at_an_unknown_host_follows_its_vendors_rules():
     )
 
 
-def test_openai_gets_explicit_mode_so_that_a_one_off_pays_no_write_fee():
-    request = {"model": OPENAI.model, "input": words(3000, "one-off")}
-    sent = json.loads(edit(editor(optimize=True), request, url=OPENAI.url).body)
-    assert (sent["prompt_cache_options"]["mode"], sent["input"]) == ("explicit", request["input"])
+def test_openai_gets_explicit_mode_once_its_write_fees_are_seen_to_be_wasted():
+    optimizing, modes = editor(optimize=True), []
+    for number in range(40):
+        request = {"model": OPENAI.model, "input": words(3000, number)}
+        edited = edit(optimizing, request, 200 * number, OPENAI.url)
+        settle(optimizing, edited, Tokens(3000) if edited.changed else Tokens(0, 0, 3000))
+        modes.append(json.loads(edited.body).get("prompt_cache_options", {}).get("mode"))
+        assert json.loads(edited.body)["input"] == request["input"]
+    assert modes[0] is None and modes[20:].count("explicit") >= 15
 
 
 def test_signed_thinking_keeps_its_bytes():
     thinking = b'{"type" : "thinking","thinking":"caf\\u00e9\\/","signature":"c2ln"}'
-    answer = b'{"role":"assistant","content":[%s,{"text":"Hi","cache_control":{"type":"ephemeral"}}]}'
+    answer = b'{"role":"assistant","content":[%s,{"text":"Hi"}]}'
     messages = [*QUESTION["messages"], "ANSWER", {"role": "user", "content": "And?"}]
     request = json.dumps(QUESTION | {"messages": messages}).encode().replace(b'"ANSWER"', answer % thinking)
     edited = edit(editor(optimize=True), request)
@@ -95,7 +102,7 @@ def test_signed_thinking_keeps_its_bytes():
 def test_a_rejected_edit_backs_off_for_a_while():
     optimizing = editor(optimize=True)
     optimizing.rejected(edit(optimizing, QUESTION))
-    assert edit(optimizing, QUESTION, at=60) is None
+    assert not edit(optimizing, QUESTION, at=60).changed
     assert edit(optimizing, QUESTION, at=700).changed
 
 
@@ -112,7 +119,7 @@ def test_what_was_learned_survives_a_restart_and_holds_no_text():
 def test_a_parallel_call_counts_on_the_entry_that_the_first_writes():
     optimizing = editor(optimize=True)
     first, second = edit(optimizing, QUESTION), edit(optimizing, QUESTION, at=0.1)
-    assert second.reads in first.writes
+    assert second.decision.reads in first.decision.writes
 
 
 def test_the_saving_is_against_the_request_as_it_was_written():

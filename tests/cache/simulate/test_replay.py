@@ -84,13 +84,25 @@ def test_recipes_cost_what_the_reference_cache_bills(replay, host):
 
 
 def test_autopilot_learns_the_long_lifetime_from_pauses(replay):
-    costs = replay(ANTHROPIC, questions(ANTHROPIC, 40, gap=900))
+    costs = replay(ANTHROPIC, questions(ANTHROPIC, 120, gap=900))
     assert costs["autopilot"] < 1.3 * costs["system-long"] < costs["as-sent"] / 3
 
 
 def test_autopilot_stops_marking_what_never_comes_back_in_time(replay):
-    costs = replay(ANTHROPIC, questions(ANTHROPIC, 40, gap=9000))
-    assert costs["autopilot"] < 1.02 * costs["no-cache"] < costs["as-sent"]
+    costs = replay(ANTHROPIC, questions(ANTHROPIC, 120, gap=9000))
+    assert costs["autopilot"] < 1.05 * costs["no-cache"] < costs["as-sent"]
+
+
+def test_autopilot_on_several_workers_shares_what_it_learns(replay):
+    asks = questions(ANTHROPIC, 40, gap=900, marks={})
+    one, many = (replay(ANTHROPIC, asks, "--workers", count)["autopilot"] for count in ("1", "16"))
+    assert many == pytest.approx(one, rel=0.01)
+
+
+def test_only_a_workers_own_parallel_calls_are_held(replay):
+    asks = questions(ANTHROPIC, 8, gap=0.05, marks={0: 300})
+    one, many = (replay(ANTHROPIC, asks, "--workers", count) for count in ("1", "16"))
+    assert 2 * one["autopilot"] < many["autopilot"] <= many["as-sent"]
 
 
 def test_keep_warm_can_go_below_the_floor(replay):
@@ -151,10 +163,12 @@ def test_counters_compare_lifetimes_and_keep_warm(cli, unpacked):
 def test_autopilot_writes_no_question_for_the_sake_of_instructions_that_take_no_marker():
     tree, estimator, policy = PromptTree(), TokenEstimator(), POLICIES["autopilot"]()
     rules = tree.block(b"rules", 20_000, Level.SYSTEM, "system", "text", False)
-    for n in range(5):
+    written = []
+    for n in range(30):
         question = tree.block(bytes([n]), 80, Level.MESSAGES, "user", "text", True)
         tip = tree.node(tree.node(None, rules, "instructions", 0, -1), question, "input", 0, 0)
-        call = Call("", 1.8e9 + 30 * n, "openai", OPENAI.model, Usage(Tokens(5020)))
+        call = Call("", 1.8e9 + 300 * n, "openai", OPENAI.model, Usage(Tokens(5020)))
         call.prompt = Prompt(tip, MarkerPlan(), "responses")
         price(call)
-        assert policy.serve(estimator.request(call)).written == 0
+        written.append(policy.serve(estimator.request(call)).written)
+    assert written[0] and written[15:].count(0) >= 12

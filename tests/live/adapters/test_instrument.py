@@ -81,7 +81,7 @@ LIBRARIES = {
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
-def test_a_plain_http_library_is_metered_and_edited(library, provider):
+def test_a_plain_http_library_is_metered_and_edited(library, provider, eager_autopilot):
     cachebill.instrument(provider="anthropic", optimize=True, record="calls.jsonl")
     url = f"{provider.url}/v1/messages"
     provider.will(Reply(), Reply(), Reply(gzip=True))

@@ -34,6 +34,7 @@ from cachebill.ledger.private_files import data_folder
 from cachebill.live.runtime import process, send_plan
 from cachebill.live.runtime.optimizer import shared_optimizer
 
+pytestmark = pytest.mark.usefixtures("eager_autopilot")
 HANDBOOK = "Follow the handbook, which is long. " * 600
 LONG_ASK = ASK | {"system": HANDBOOK}
 WRITTEN = {"input_tokens": 9, "cache_creation_input_tokens": 5000, "output_tokens": 5}
@@ -185,7 +186,7 @@ def pings(provider):
 def test_pings_are_metered_and_stop_at_the_daily_cap(kind, provider):
     provider.reply_to = lambda request: Reply(usage=READ_BACK)
     client = claude(
-        provider, kind, optimize=True, keep_warm=True, keep_warm_cap="0.002", tags={"app": "shop"}
+        provider, kind, optimize=True, keep_warm=True, keep_warm_cap="0.0215", tags={"app": "shop"}
     )
 
     async def ask_and_idle():
@@ -202,8 +203,8 @@ def test_pings_are_metered_and_stop_at_the_daily_cap(kind, provider):
 
 
 def test_what_was_learned_survives_a_restart_without_any_text(provider, monkeypatch, expected_faults):
-    def restart():
-        for save in process.at_exit:
+    def restart(saves=True):
+        for save in process.at_exit if saves else ():
             save()
         shared_optimizer.cache_clear()
         return claude(provider, optimize=True)
@@ -225,8 +226,8 @@ def test_what_was_learned_survives_a_restart_without_any_text(provider, monkeypa
     [file] = (data_folder() / "learned").iterdir()
     assert b"handbook" not in file.read_bytes()
     file.write_bytes(b"damaged")
-    client = restart()
-    assert lifetime_after(1200) == "5m"
+    client = restart(saves=False)
+    assert lifetime_after(1200) == "1h"  # from the ledger's journal
     expected_faults.add("loading what was learned")
 
 
@@ -290,7 +291,9 @@ def test_the_proxy_edits_holds_pings_resends_and_saves(provider, home):
 
         def ask(_=None):
             url = f"{proxy.url}/anthropic/v1/messages"
-            return httpx.post(url, json=LONG_ASK, headers={"x-api-key": KEY}).status_code
+            return httpx.post(
+                url, json=LONG_ASK, headers={"x-api-key": KEY, "x-stainless-timeout": "600"}
+            ).status_code
 
         provider.reply_to = lambda request: Reply(usage=READ_BACK)
         provider.will(Reply(delay=0.4, usage=WRITTEN))
@@ -301,7 +304,9 @@ def test_the_proxy_edits_holds_pings_resends_and_saves(provider, home):
         assert eventually(lambda: pings(provider))[0].headers["x-api-key"] == KEY
 
         provider.reply_to = refuse_markers
-        assert ask() == 200 and LONG_ASK in [request.json for request in provider.received]
+        assert ask() == 200
+        resent = [request for request in provider.received if not is_marked(request)]
+        assert [request.json["output_config"] for request in resent] == [{"effort": "low"}]
         assert proxy.stop() == 0
     assert any((data_folder() / "learned").iterdir())
 

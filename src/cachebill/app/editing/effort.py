@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from cachebill.catalog.efforts import EffortRules, check_level, efforts_for
+from cachebill.catalog.efforts import SCALE, EffortRules, check_level, efforts_for
 from cachebill.catalog.hosts import host_named, maker_of
 from cachebill.catalog.names import without_vendor
 from cachebill.core.errors import InputError
-from cachebill.wire.edit.effort import set_effort, thinks_freely
+from cachebill.wire.edit.effort import conflicts_with_thinking, has_function_tools, set_effort, thinks_freely
 from cachebill.wire.edit.effort_items import Turns, effort_in_force
 from cachebill.wire.json.raw import find
 from cachebill.wire.registry import LAYOUTS
@@ -43,7 +43,7 @@ def effort(model: str, level: str, *, provider: str = "", api: str = "", **reque
         if rules.changes_in_place and conversation.takes_items and isinstance(value, str):
             _change_in_place(conversation, value, effort_in_force(body) or rules.default)
         else:
-            set_effort(body, dialect, value)
+            set_effort(body, dialect, value, rules.keeps_budget)
         conversation.add_beta_argument(body)
     for note in notes:
         warnings.warn(note, stacklevel=2)
@@ -63,9 +63,16 @@ def accepted_effort(
             rules = replace(rules, budgets=fitting)
     elif not thinks_freely(body, dialect):
         rules = replace(rules, accepted=tuple(set(rules.accepted) - set(rules.needs_thinking)))
+    allowed = rules.with_tools_by_dialect.get(dialect) if has_function_tools(body) else None
+    if rules.thinking_conflicts and conflicts_with_thinking(body, dialect):
+        allowed = ("none",)
+    if allowed:
+        refused = tuple(one for one in SCALE if one not in allowed or one not in rules.levels(dialect))
+        rules = replace(rules, refused_by_dialect={dialect: refused})
     nearest = rules.nearest(level, dialect)
     if nearest is None:
-        notes.append(f"no effort is known for {model}, so none was set; add [[efforts]] to cachebill.toml")
+        unknown = f"no effort is known for {model}, so none was set; add [[efforts]] to cachebill.toml"
+        notes.append(f"{model} takes no effort in this request, so none was set" if allowed else unknown)
         return None
     if nearest != level:
         notes.append(f"{model} does not take effort {level} in this request, so it gets {nearest}")

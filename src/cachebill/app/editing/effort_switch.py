@@ -30,7 +30,7 @@ def switch_effort(body: dict[str, Any], call: Call, level: str, notes: list[str]
     if (value := accepted_effort(rules, call.model, level, body, dialect, notes)) is None:
         return
     if not rules.changes_in_place or not isinstance(value, str):
-        set_effort(body, dialect, value)
+        set_effort(body, dialect, value, rules.keeps_budget)
         return
 
     conversation = Turns(body, dialect)

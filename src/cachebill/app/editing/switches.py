@@ -16,3 +16,8 @@ class Switches:
     pin: str | None = None
     effort: str | None = None
     daily_cap: Money = DAILY_CAP  # on keep-warm pings
+
+    @property
+    def saves_money(self) -> bool:
+        """Whether a switch is on whose saving is measured."""
+        return self.optimize or self.stable_tools or self.keep_warm

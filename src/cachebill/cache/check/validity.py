@@ -15,6 +15,10 @@ def rejections(prompt: Prompt, rules: CacheRules) -> list[tuple[str, str]]:
     faults = []
     if "unknown_lifetime" in prompt.settings:
         faults.append(("", f"a marker's ttl must be {rules.short_name!r} or {rules.long_name!r}"))
+    if "misplaced_marker" in prompt.settings:
+        faults.append(
+            ("", "a cache marker on a deferred tool, a `clear_at` message or a programmatic tool call")
+        )
     if rules.family is not Family.MARKERS:
         return faults
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from math import inf
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from cachebill.cache.model.differences import Siblings, common_head
 from cachebill.cache.model.request import Observed, Request, last_long_depth
@@ -30,7 +30,7 @@ class Hit(NamedTuple):
     tokens: int = 0
 
 
-class _CachedBlock(Struct, gc=False):
+class _CachedBlock(Struct, array_like=True, gc=False):
     """One cached block. It lives as long as the lifetime paid for it, counted from its last use."""
 
     seconds: int
@@ -45,6 +45,12 @@ class PromptCache:
         self._blocks: dict[int, _CachedBlock] = {}
         self._siblings = Siblings()
 
+    def dump(self, now: float) -> bytes:
+        return msgpack.encode({key: one for key, one in self._blocks.items() if one.until >= now})
+
+    def load(self, saved: bytes) -> None:
+        self._blocks = msgpack.decode(saved, type=dict[int, _CachedBlock])
+
     def serve(self, request: Request) -> Tokens:
         """The input counts that the provider would bill, and the effect on its cache."""
         return self.settle(request, self.lookup(request))
@@ -58,7 +64,7 @@ class PromptCache:
 
     def expect(self, request: Request) -> Tokens:
         """The same counts, without the effect."""
-        return _billed(request, self.lookup(request), _large_marks(request))
+        return counts_after(request, self.lookup(request))
 
     def observe(self, request: Request, tokens: Tokens, expected: Hit) -> None:
         """Follow what the provider did, which may not be what was expected."""
@@ -256,6 +262,11 @@ def _message_ends(path: list[Node], last: int) -> Iterator[int]:
         ends_turn = role == "user" and (node.section, node.index) != (following.section, following.index)
         if role not in ("", "assistant") and (ends_turn or role != following.block.role):
             yield depth
+
+
+def counts_after(request: Request, hit: Hit) -> Tokens:
+    """What the request is billed if it reads `hit`."""
+    return _billed(request, hit, _large_marks(request))
 
 
 def _billed(request: Request, hit: Hit, marks: list[Marker]) -> Tokens:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from math import inf
 
-from msgspec import Struct, structs
+from msgspec import Struct, msgpack, structs
 from xxhash import xxh3_64_intdigest
 
 from cachebill.cache.thresholds import NOTABLE_TOKENS, SIZE_ERROR
@@ -182,6 +182,13 @@ class TokenEstimator:
 
     def __len__(self) -> int:
         return sum(map(len, self._counts.values())) + len(self._marked)
+
+    def dump(self) -> bytes:
+        return msgpack.encode((self._counts, self._density, self._marked))
+
+    def load(self, saved: bytes) -> None:
+        shape = tuple[dict[str, dict[int, int]], dict[str, float], set[int]]
+        self._counts, self._density, self._marked = msgpack.decode(saved, type=shape)
 
     def request(self, call: Call, total: int | None = None) -> Request:
         """`call` must have a prompt. Its own cache counts are not used."""

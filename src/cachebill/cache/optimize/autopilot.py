@@ -1,141 +1,276 @@
-"""Choose a request's markers and their lifetimes from the traffic before it."""
+"""Change a request's markers where the traffic before it shows that this pays, and measure the saving.
 
+Three models of the provider's cache run side by side: with the requests as they were sent, as the
+application wrote them, and as the planner would send them if it had a free hand. The last is the trial.
+"""
+
+from copy import copy
 from dataclasses import dataclass
 from math import inf
+from secrets import randbits
+from typing import TypeVar
+from zlib import crc32
 
-from cachebill.cache.model.prompt_cache import Hit, PromptCache, look_back
-from cachebill.cache.model.request import Request, TokenEstimator
+from msgspec import Struct, msgpack
+from msgspec.structs import replace
+
+from cachebill.cache.model.prompt_cache import Hit, PromptCache
+from cachebill.cache.model.request import Request, TokenEstimator, salt
+from cachebill.cache.optimize.counterfactual import Outcome
+from cachebill.cache.optimize.holds import HOLD_SECONDS
+from cachebill.cache.optimize.planner import MINIMUM_SLACK, Planner
 from cachebill.cache.optimize.reuse import Forecast, ReuseStatistics
-from cachebill.catalog.cache_rules import Family
+from cachebill.cache.optimize.scorecard import Permission, Scorecard
+from cachebill.cache.optimize.summary import Summary, chain_of
 from cachebill.core.call import Call
-from cachebill.core.prompt import Level, Lifetime, Marker, MarkerPlan
+from cachebill.core.money import Money
+from cachebill.core.prompt import Level, Marker, MarkerPlan
 from cachebill.core.usage import Rates, Tokens
 
-HOLD_SECONDS = 10
-# A marker below the minimum is ignored free of charge, so an estimate gets the benefit of the doubt.
-_MINIMUM_SLACK = 0.8
+T = TypeVar("T")
+
 _SWEEP_EVERY = 2000  # decisions
 _MOST_COUNTS = 200_000
+_MOST_REMEMBERED = 5000
+# One conversation in this many keeps its markers, so that the counts go on showing who else reads them.
+_CONTROL_EVERY = 16
+_CONTROL_SECONDS = 86_400  # after which other prompts are chosen
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, slots=True)
 class Decision:
+    id: int
     request: Request  # with the chosen plan
-    reads: int | None  # the key of the entry that it counts on
-    writes: tuple[int, ...]  # and the keys of those that it makes
+    written: Request
+    scorecard: Scorecard
+    expected: Hit
+    trial: tuple[MarkerPlan, Hit] | None
+    written_hit: Hit | None = None
+    was_held: bool = False
 
     @property
     def plan(self) -> MarkerPlan:
         return self.request.plan
 
+    @property
+    def reads(self) -> int | None:
+        """The key of the entry that it counts on."""
+        return self.request.keys[self.expected.depth] if self.expected.tokens else None
+
+    @property
+    def writes(self) -> list[int]:
+        """The keys of the entries that it makes."""
+        request, least = self.request, MINIMUM_SLACK * self.request.rules.minimum
+        depths = (mark.depth for mark in request.marks if mark.depth > self.expected.depth)
+        return [request.keys[depth] for depth in depths if request.offsets[depth] >= least]
+
+
+class _Records(Struct):
+    scorecards: dict[int, Scorecard] = {}
+    heard: dict[int, None] = {}  # the ids of the latest calls, which the journal may repeat
+    # For each set of tools that a switch has sorted, the application's one spelling of it, or 0 for many.
+    spellings: dict[int, int] = {}
+    decisions: int = 0
+    now: float = 0
+    answer_seconds: float = 0  # until the latest answer began
+
 
 class Autopilot:
-    """It sees only the past. Its own model of the cache assumes that each plan is followed."""
+    """It sees only the past: its own calls, and those that other workers have told it of."""
 
-    def __init__(self) -> None:
+    def __init__(self, will_remember: bool = True) -> None:
+        """`will_remember` says that later calls are sure to learn from the first."""
+        self._will_remember = will_remember
         self.reuse = ReuseStatistics()
-        self._cache = PromptCache()
+        self._sent, self._written, self._trial = PromptCache(), PromptCache(), PromptCache()
         self._estimator = TokenEstimator()
-        self._decisions = 0
+        self._records = _Records()
+        self._unanswered: dict[int, Decision] = {}
+        self._failed: dict[int, MarkerPlan] = {}  # by the key of the whole prompt
 
-    def decide(self, call: Call, rates: Rates) -> Decision:
-        """`call` has a prompt but no answer yet."""
+    def decide(
+        self,
+        call: Call,
+        rates: Rates,
+        written: Call | None = None,
+        plan: MarkerPlan | None = None,
+        may_wait: bool = True,
+    ) -> Decision:
+        """`call` has no answer yet. `written` is the call before other switches, and `plan` is imposed.
+
+        `may_wait` says that the call can be held for an entry that another is writing.
+        """
         request = self._estimator.request(call)
-        hit = self._cache.longest_entry(request)
-        plan = _Planner(request, self.reuse.note(request, rates, hit.depth), hit, self._cache).plan()
-        request.replan(plan)
         request.sees_until = inf  # a call waits for an entry that is still being written
-        self._cache.serve(request)
+        if request.time is not None and call.first_byte_ms is None:
+            request.answers_at = request.time + self._records.answer_seconds
+        unready = 0 if may_wait else self._records.answer_seconds
+        as_written = self._estimator.request(written) if written else copy(request)
+        scorecard = self._records.scorecards.get(style := _style(request)) or Scorecard()
+        _remember(self._records.scorecards, style, scorecard)
+        trial = None
+        if (earlier := self._failed.pop(request.keys[-1], None)) is not None:
+            plan = earlier if plan is None else plan  # a retry is no sign that prompts repeat
+        elif call.prompt and request.rules.takes_markers(call.prompt.dialect):
+            forecast = self.reuse.note(request, rates, unready)
+            trial = self._try(copy(request), forecast, may_wait)
+            if plan is None:
+                plan = self._plan(request, forecast, scorecard, rates)
+        if plan is not None:
+            request.replan(plan)
+        decision = Decision(randbits(63), request, as_written, scorecard, _served(self._sent, request), trial)
+        _remember(self._unanswered, decision.id, decision)
         self._tidy(request.time)
-        writes = tuple(request.keys[marker.depth] for marker in plan.markers if marker.depth > hit.depth)
-        return Decision(request, request.keys[hit.depth] if hit.tokens else None, writes)
+        return decision
 
-    def settle(self, decision: Decision, tokens: Tokens) -> None:
-        """Learn sizes from the answer's counts."""
+    def _plan(self, request: Request, forecast: Forecast, scorecard: Scorecard, rates: Rates) -> MarkerPlan:
+        permission = _permission(request, scorecard, forecast.repeated * (rates.input - rates.cache_read))
+        if permission is Permission.NONE:
+            return request.plan
+        planner = Planner(request, forecast, self._sent.longest_entry(request), self._sent)
+        # A job that forgets all after each call would lose the same bet every time.
+        if (
+            permission is Permission.READ
+            and scorecard.may_bet
+            and (self._will_remember or self._records.decisions)
+        ):
+            markers = tuple(Marker(marker.depth) for marker in planner.plan().markers)
+            scorecard.bets -= bool(markers)
+            return replace(request.plan, markers=markers)
+        return planner.plan(permission)
+
+    def _try(self, request: Request, forecast: Forecast, may_wait: bool) -> tuple[MarkerPlan, Hit]:
+        if not may_wait and request.time is not None:
+            request.sees_until = request.time
+        request.replan(Planner(request, forecast, self._trial.longest_entry(request), self._trial).plan())
+        return request.plan, _served(self._trial, request)
+
+    def abandon(self, decision: Decision) -> None:
+        """The provider answered with an error."""
+        self._unanswered.pop(decision.id, None)
+        _remember(self._failed, decision.request.keys[-1], decision.plan)
+
+    def settle(self, decision: Decision, tokens: Tokens, rates: Rates, first_byte_ms: float | None) -> Money:
+        """Learn from the answer's counts. Returns the input cost as written, minus that as sent."""
+        _remember(self._records.heard, decision.id, None)
+        self._records.answer_seconds = min((first_byte_ms or 0) / 1000, HOLD_SECONDS)
         self._estimator.learn(decision.request, tokens)
+        sent = self._estimator.request(decision.request.call, tokens.prompt)
+        is_rewritten = decision.written.call is not sent.call
+        written = (
+            self._estimator.request(decision.written.call, tokens.prompt) if is_rewritten else copy(sent)
+        )
+        sent.replan(decision.plan)
+        decision.request, decision.written = sent, written
+        hit = self._written_hit(decision, (first_byte_ms or 0) / 1000)
+        outcome = Outcome(sent, decision.expected, tokens)
+        counts = outcome.as_written(written, hit, self._has_one_spelling(sent, written))
+        saving = rates.input_cost(counts) - rates.input_cost(tokens)
+        decision.scorecard.add_result(rates.input_cost(counts), saving, outcome.read_from_others)
+        if decision.expected.tokens:
+            decision.scorecard.last_read_missed = outcome.missed
+        if decision.trial:
+            (trial := copy(sent)).replan(decision.trial[0])
+            seconds = max((sent.rules.seconds(mark.lifetime) for mark in written.marks), default=0)
+            trial_counts = outcome.on_trial(trial, decision.trial[1])
+            decision.scorecard.add_trial(counts, trial_counts, rates, sent.time or 0, seconds)
+        return saving
+
+    def _written_hit(self, decision: Decision, answer_seconds: float) -> Hit:
+        """Found as late as can be, when more of the other workers' calls are known, but in order of start."""
+        self._unanswered.pop(decision.id, None)
+        started = decision.written.time or 0
+        earlier = [one for one in self._unanswered.values() if (one.written.time or 0) <= started]
+        for one in [*earlier, decision]:
+            self._unanswered.pop(one.id, None)
+            if one.written_hit is None:
+                request = one.written
+                if request.time is not None:
+                    request.answers_at = request.time + (answer_seconds if one is decision else HOLD_SECONDS)
+                    # Without a hold, the counts show whether the entry was ready.
+                    request.sees_until = request.time if one.was_held else inf
+                one.written_hit = _served(self._written, request)
+        return decision.written_hit or Hit()
+
+    def _has_one_spelling(self, sent: Request, written: Request) -> bool:
+        if sent.call is written.call or not (tools := sum(n.block.level is Level.TOOLS for n in sent.path)):
+            return True
+        ours, theirs = sent.path[tools - 1], written.path[tools - 1]
+        known = self._records.spellings.get(ours.id, theirs.id)
+        _remember(self._records.spellings, ours.id, known if known == theirs.id else 0)
+        return known == theirs.id
+
+    def learn(self, summary: Summary) -> Request | None:
+        """Take in a ping or another worker's call. Returns it as sent, unless it is a ping or known."""
+        if summary.id in self._records.heard:
+            return None
+        _remember(self._records.heard, summary.id, None)
+        call = summary.call(summary.chain)
+        if summary.is_ping:
+            (request := self._estimator.request(call)).replan(summary.plan)
+            self._sent.serve(request)
+            return None
+        written = summary.call(summary.written) if summary.written else None
+        decision = self.decide(call, summary.rates, written, summary.plan, summary.was_held)
+        del self._unanswered[decision.id]
+        decision.id, decision.was_held = summary.id, summary.was_held
+        self.settle(decision, summary.tokens, summary.rates, summary.first_byte_ms)
+        return decision.request
+
+    def dump(self) -> list[bytes]:
+        """All but `reuse`."""
+        caches = [cache.dump(self._records.now) for cache in (self._sent, self._written, self._trial)]
+        return [msgpack.encode(self._records), self._estimator.dump(), *caches]
+
+    def load(self, saved: list[bytes]) -> None:
+        self._records = msgpack.decode(saved[0], type=_Records)
+        self._estimator.load(saved[1])
+        for cache, part in zip((self._sent, self._written, self._trial), saved[2:], strict=True):
+            cache.load(part)
 
     def _tidy(self, now: float | None) -> None:
-        self._decisions += 1
-        if self._decisions % _SWEEP_EVERY == 0 and now is not None:
-            self._cache.sweep(now)
+        records = self._records
+        records.decisions += 1
+        records.now = now or records.now
+        if records.decisions % _SWEEP_EVERY == 0:
+            for cache in (self._sent, self._written, self._trial):
+                cache.sweep(records.now)
             if len(self._estimator) > _MOST_COUNTS:
                 self._estimator = TokenEstimator()
 
 
-@dataclass(slots=True)
-class _Planner:
-    request: Request
-    forecast: Forecast
-    hit: Hit
-    cache: PromptCache
+def summary_of(decision: Decision, tokens: Tokens, rates: Rates, first_byte_ms: float | None) -> Summary:
+    call, written = decision.request.call, decision.written.call
+    who = (decision.id, call.started, call.provider, call.model, call.account)
+    chains = (chain_of(call), None if written is call else chain_of(written))
+    return Summary(*who, *chains, decision.plan, tokens, rates, first_byte_ms, decision.was_held)
 
-    def plan(self) -> MarkerPlan:
-        request, hit = self.request, self.hit
-        long_end, end = self._ends()
-        depths = [depth for depth in dict.fromkeys((end, long_end)) if depth > hit.depth]
-        if hit.tokens and not self._reached(depths):
-            depths.append(hit.depth)
-        for depth in self._branch_points(max(depths, default=-1)):
-            if len(depths) < request.rules.max_markers and depth not in depths:
-                depths.append(depth)
 
-        # Long markers must come first, and a marker within the hit repeats what was paid for.
-        long_seconds = request.rules.long_seconds if Lifetime.LONG in request.lifetimes else None
-        paid_long = (d for d in depths if d <= hit.depth and self._paid(d) == long_seconds)
-        last_long = long_end if long_end > hit.depth else max(paid_long, default=-1)
-        markers = [Marker(d, Lifetime.LONG if d <= last_long else Lifetime.SHORT) for d in sorted(depths)]
-        return MarkerPlan(tuple(markers), explicit_only=request.rules.family is Family.MESSAGE_ENDS)
+def _served(cache: PromptCache, request: Request) -> Hit:
+    cache.settle(request, hit := cache.lookup(request))
+    return hit
 
-    def _ends(self) -> tuple[int, int]:
-        """Where the long-lived and the cached part should end: the pair with the largest expected saving."""
-        request, start = self.request, self.hit.depth
-        may_go_long = Lifetime.LONG in request.lifetimes and self._hit_will_last()
-        best, best_ends = 0.0, (start, start)
-        short_sum = long_sum = 0.0
-        switch_gain, switch_at = 0.0, start  # of writing long instead of short up to there
-        counted = request.tokens_at(start)
-        for depth, (short, long) in enumerate(self.forecast.outlooks, start + 1):
-            # A block that takes no marker is read only with the next that does, and shares its outlook.
-            if self._can_mark(depth):
-                tokens, counted = request.offsets[depth] - counted, request.offsets[depth]
-                short_sum += tokens * short
-                long_sum += tokens * long
-                if may_go_long and long_sum - short_sum > switch_gain:
-                    switch_gain, switch_at = long_sum - short_sum, depth
-                if short_sum + switch_gain > best:
-                    best, best_ends = short_sum + switch_gain, (switch_at, depth)
-        return best_ends
 
-    def _hit_will_last(self) -> bool:
-        """A long write on top of a short-lived hit is wasted, unless other prompts keep that warm."""
-        short = self.request.rules.short_seconds
-        weak = next((d for d in range(self.hit.depth, -1, -1) if self._paid(d) == short), None)
-        return weak is None or any(weak <= depth <= self.hit.depth for depth in self.forecast.branches)
+def _style(request: Request) -> int:
+    """Tells applications apart by where they put their markers, since their text may never repeat."""
+    places = {(request.path[mark.depth].block.level.name, mark.lifetime.name) for mark in request.marks}
+    return salt(f"{request.call.provider} {request.call.model} {sorted(places)}")
 
-    def _reached(self, depths: list[int]) -> bool:
-        rules, path = self.request.rules, self.request.path
-        return rules.family is Family.MARKERS and any(
-            self.hit.depth in look_back(path, depth, rules.lookback, rules.tool_runs_count_once)
-            for depth in depths
-        )
 
-    def _branch_points(self, end: int) -> list[int]:
-        """Where other prompts part from this one, or are likely to; the most useful first."""
-        request, path = self.request, self.request.path
-        inner = [depth for depth in range(end) if self._can_mark(depth)]
-        known = [depth for depth in reversed(self.forecast.branches) if depth < end and self._can_mark(depth)]
-        instructions = [depth for depth in inner if path[depth].block.level is not Level.MESSAGES][-1:]
-        new = [depth for depth in inner if depth > self.hit.depth]
-        largest = sorted(new, key=lambda depth: -path[depth].block.size)[:1]
-        large = [depth for depth in largest if path[depth].block.size > request.rules.minimum]
-        return known[:1] + instructions + known[1:] + large
+def _permission(request: Request, scorecard: Scorecard, sure_gain: Money) -> Permission:
+    permission = scorecard.permission(bool(request.marks), sure_gain)
+    if permission is Permission.REPLACE and request.marks:
+        # The hash is unkeyed, so that workers with different ledgers choose the same prompts.
+        marked = request.path[: request.marks[-1].depth + 1]
+        node = next((node for node in marked if node.block.level is Level.MESSAGES), marked[-1])
+        day = int(request.time or 0) // _CONTROL_SECONDS
+        if ((crc32(node.block.text) if node.block.text else node.id) + day) % _CONTROL_EVERY == 0:
+            return Permission.LENGTHEN
+    return permission
 
-    def _can_mark(self, depth: int) -> bool:
-        request = self.request
-        return (
-            request.path[depth].block.markable
-            and request.offsets[depth] >= _MINIMUM_SLACK * request.rules.minimum
-        )
 
-    def _paid(self, depth: int) -> int:
-        return self.cache.paid_seconds(self.request.keys[depth])
+def _remember(latest: dict[int, T], key: int, value: T) -> None:
+    latest.pop(key, None)
+    latest[key] = value
+    if len(latest) > _MOST_REMEMBERED:
+        del latest[next(iter(latest))]

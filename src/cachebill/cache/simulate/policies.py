@@ -1,16 +1,22 @@
 """Ways to use a cache. Each bills the requests it is given against a cache of its own."""
 
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from math import inf
+from random import Random
 
 from cachebill.cache.model.prompt_cache import PromptCache
 from cachebill.cache.model.request import Request
-from cachebill.cache.optimize.autopilot import HOLD_SECONDS, Autopilot
+from cachebill.cache.optimize.autopilot import Autopilot, summary_of
+from cachebill.cache.optimize.holds import HOLD_SECONDS
+from cachebill.cache.optimize.summary import Summary
 from cachebill.catalog.cache_rules import Family
 from cachebill.core.call import Call
 from cachebill.core.prompt import Level, Lifetime, Marker, MarkerPlan, Prompt
 from cachebill.core.usage import Tokens
+
+_JOURNAL_SECONDS = 1  # until other workers know of an answer
 
 
 class Policy:
@@ -57,31 +63,49 @@ class Recipe(Policy):
         return MarkerPlan(markers, lifetime if automatic else None, explicit_only)
 
 
-class AutopilotPolicy(Policy):
+class _Worker:
     def __init__(self) -> None:
+        self.autopilot = Autopilot()
+        self.being_written: dict[int, float] = {}  # when each entry becomes readable
+
+
+class AutopilotPolicy(Policy):
+    """Each call goes to a random one of `workers`, which hear of each other's calls through the ledger."""
+
+    def __init__(self, workers: int = 1) -> None:
         super().__init__()
-        self._autopilot = Autopilot()
-        self._being_written: dict[int, float] = {}  # when each entry becomes readable
+        self._workers = [_Worker() for _ in range(workers)]
+        self._balancer = Random(0)
+        self._journal: deque[tuple[float, Summary]] = deque()  # with the time at which each is heard
 
     def serve(self, request: Request) -> Tokens:
         call = request.call
         if not is_steerable(request) or not call.prompt or not (call.rates and call.rates.input):
             return super().serve(request)
+        while self._journal and (request.time is None or self._journal[0][0] <= request.time):
+            _, summary = self._journal.popleft()
+            for worker in self._workers:
+                worker.autopilot.learn(summary)
+        worker = self._balancer.choice(self._workers)
         prompt = Prompt(request.path[-1], request.plan, call.prompt.dialect, request.settings)
         unanswered = Call(
             call.id, request.time, call.provider, call.model, None, account=call.account, prompt=prompt
         )
-        decision = self._autopilot.decide(unanswered, call.rates)
+        decision = worker.autopilot.decide(unanswered, call.rates)
         request.replan(decision.plan)
         if request.time is not None:
-            wait = self._being_written.get(decision.reads or 0, -inf) - request.time
+            wait = worker.being_written.get(decision.reads or 0, -inf) - request.time
             if 0 < wait <= HOLD_SECONDS:
                 request.time += wait
                 request.answers_at += wait
+                decision.was_held = True
             request.sees_until = request.time
-            self._being_written.update(dict.fromkeys(decision.writes, request.answers_at))
+            worker.being_written.update(dict.fromkeys(decision.writes, request.answers_at))
         tokens = super().serve(request)
-        self._autopilot.settle(decision, tokens)
+        answer = (decision, tokens, call.rates, call.first_byte_ms)
+        worker.autopilot.settle(*answer)
+        if len(self._workers) > 1:
+            self._journal.append((request.answers_at + _JOURNAL_SECONDS, summary_of(*answer)))
         return tokens
 
 

@@ -39,6 +39,7 @@ from cachebill.live.runtime.transport import (
 from cachebill.sources.captures.http import safe_headers, without_secrets
 from cachebill.wire.credentials import credential_in
 from cachebill.wire.redaction import redact
+from cachebill.wire.subscriptions import is_subscription
 
 # Access tokens change every hour, so they do not identify an account.
 _SHORT_LIVED = ("ya29.", "eyJ", "sk-ant-oat", "bedrock-api-key-")
@@ -74,6 +75,7 @@ class Interceptor:
         count: Callable[[Call], object] | None = None,
         record: str | os.PathLike[str] | None = None,
         provider: str = "",
+        is_proxy: bool = False,
     ) -> None:
         """The application's call waits for `on_call`, while `count` may run in the background."""
         self._tags = clean_tags(tags or {})
@@ -81,7 +83,7 @@ class Interceptor:
         self._provider = provider
         self._recorders = [shared_recorder(record)] if record else []
         self.meter = shared_meter()
-        self._optimizer = None if switches == Switches() else shared_optimizer(self.meter, switches)
+        self._optimizer = None if switches == Switches() else shared_optimizer(self.meter, switches, is_proxy)
         self._limits = Limits(self.meter)
         self._alerts = None
         with Guard("alerts"):
@@ -201,9 +203,14 @@ class Interceptor:
         return None
 
     def _plan_for(self, draft: _Draft, sender: Sender) -> SendPlan:
-        if self._optimizer and draft.exchange.request:
+        exchange = draft.exchange
+        if (
+            self._optimizer
+            and exchange.request
+            and not is_subscription(exchange.url, exchange.request_headers, draft.credential)
+        ):
             with Guard("editing"):
-                return self._optimizer.plan_for(draft.exchange, sender)
+                return self._optimizer.plan_for(exchange, sender)
         return SendPlan()
 
     def _capture(self, draft: _Draft, plan: SendPlan) -> ResponseCapture:

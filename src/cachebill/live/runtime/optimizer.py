@@ -1,8 +1,7 @@
-"""Optimise live requests: edit them, hold parallel calls, send keep-warm pings and save what was learned."""
+"""Optimise live requests: edit them, hold parallel calls, send keep-warm pings and share what was learned."""
 
 import logging
 import os
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +9,8 @@ from dataclasses import replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
-from cachebill.app.editing.editor import Edit, Editor, Switches
+from cachebill.app.editing.editor import Edit, Editor, Ping, Switches, summaries_in
+from cachebill.cache.optimize.summary import Summary
 from cachebill.catalog.efforts import check_level
 from cachebill.catalog.files import replace_file
 from cachebill.core.call import Call, Exchange
@@ -19,15 +19,19 @@ from cachebill.core.prompt import PromptTree
 from cachebill.ledger.private_files import data_folder
 from cachebill.live.runtime.faults import Guard, faults
 from cachebill.live.runtime.meter import Meter
-from cachebill.live.runtime.process import at_exit
-from cachebill.live.runtime.send_plan import Latch, SendPlan
+from cachebill.live.runtime.pacer import Pacer
+from cachebill.live.runtime.ping_cap import PingCap
+from cachebill.live.runtime.process import at_exit, at_flush
+from cachebill.live.runtime.send_plan import Hold, Latch, SendPlan
 from cachebill.live.runtime.sigterm import defers_sigterm
 from cachebill.live.runtime.transport import EditedRequest
 from cachebill.wire.edit.pins import honours_pin
 
 Sender = Callable[[SendPlan], None]
 
-_TICK_SECONDS = 0.1
+_FILE_INTERVAL, _SERVER_INTERVAL = 0.02, 1.0  # seconds between looks at the ledger's journal
+_LONGEST_WAIT = 1  # for the ledger, at the start and in `flush`
+_MOST_HEARD = 500  # calls in one step; a worker that falls further behind skips the older ones
 _SAVE_EVERY = 30
 _TEXT_BUDGET = 16 * 2**20
 _PING_TAGS = {"cachebill": "keep-warm"}
@@ -35,48 +39,65 @@ _log = logging.getLogger("cachebill")
 
 
 @cache
-def shared_optimizer(meter: Meter, switches: Switches) -> "Optimizer":
+def shared_optimizer(meter: Meter, switches: Switches, is_proxy: bool) -> "Optimizer":
     """Clients with the same switches share what they learn, and wait for each other's cache writes."""
-    return Optimizer(meter, switches)
+    return Optimizer(meter, switches, is_proxy)
 
 
 @defers_sigterm
 class Optimizer:
-    def __init__(self, meter: Meter, switches: Switches) -> None:
+    def __init__(self, meter: Meter, switches: Switches, is_proxy: bool) -> None:
         if switches.effort is not None:
             check_level(switches.effort)
-        self._switches = switches
-        self._key = meter.key
+        self._switches, self._meter, self._is_proxy = switches, meter, is_proxy
         self._lock = meter.lock  # the fork and SIGTERM handlers already wait for this lock
-        self._file = _state_file(meter.key, switches)
+        self._load()
+        self._start()
+        if switches.saves_money:
+            at_exit.append(self._save)
+            at_flush.append(self._flush)
+            self._pacer.wait(_LONGEST_WAIT)  # a process may live for one call only
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start_child)
+
+    def _load(self) -> None:
+        self._key = self._meter.key
+        self._file = _state_file(self._key, self._switches)
         learned = None
         with Guard("loading what was learned"), suppress(FileNotFoundError):
             learned = self._file.read_bytes() if self._file else None
-        self._start(learned)
-        at_exit.append(self._save)
-        if hasattr(os, "register_at_fork"):
-            # A child keeps what was learned, and leaves pings and calls in flight to its parent.
-            os.register_at_fork(after_in_child=lambda: self._start(self._editor.dump()))
+        self._use(learned)
 
-    def _start(self, learned: bytes | None) -> None:
+    def _use(self, learned: bytes | None) -> None:
         tree = PromptTree(self._key, _TEXT_BUDGET)
-        self._editor = Editor(tree, self._switches)
+        self._editor = Editor(tree, self._switches, self._is_proxy)
         # A pin may be required by law or contract, so it still applies when other edits are refused.
         self._pin_only = Editor(tree, Switches(pin=self._switches.pin)) if self._switches.pin else None
         self._latches: dict[int, Latch] = {}
-        self._unsaved = self._running = False
+        self._heard: set[str] = set()
+        self._unsaved = False
         if learned:
             with Guard("loading what was learned"):
                 self._editor.load(learned)
+
+    def _start(self) -> None:
+        is_server = "://" in self._meter.location
+        self._pacer = Pacer("autopilot", self._step, _SERVER_INTERVAL if is_server else _FILE_INTERVAL)
+        self._cap = PingCap(self._switches.daily_cap)
+        self._stepped_at, self._saved_at = 0.0, time.monotonic()
+        # A server makes a part of every insert, so it gets fewer and larger messages.
+        self._least_pause = _SERVER_INTERVAL / 2 if is_server else 0
+
+    def _start_child(self) -> None:
+        """A child keeps what was learned, and leaves pings and calls in flight to its parent."""
+        self._use(self._editor.dump())
+        self._start()
 
     def plan_for(self, exchange: Exchange, sender: Sender) -> SendPlan:
         """`sender` sends another body over this request's transport, for keep-warm pings."""
         with self._lock:
             plain = self._unedited_plan(exchange)
             with Guard("editing"):
-                if not self._running:
-                    self._running = True
-                    threading.Thread(target=self._run, name="cachebill optimizer", daemon=True).start()
                 if edit := self._editor.edit(exchange):
                     edit.sender = sender
                     return self._edited_plan(edit, plain)
@@ -91,53 +112,108 @@ class Optimizer:
         self._unsaved = True
         for note in edit.notes:
             _tell_once(note)
-        plan = SendPlan(_edited_request(edit), settle=partial(self._settle, edit), parsed=edit.parsed)
-        if plan.edited != plain.edited:
-            # A refusal is blamed on the edit only if the unedited request is then accepted.
-            plan.fallback = replace(plain, on_accepted=partial(self._back_off, edit))
-        self._latches = {key: latch for key, latch in self._latches.items() if latch.seconds_left}
-        if edit.reads is not None:
-            plan.behind = self._latches.get(edit.reads)
-        if edit.writes:
-            plan.latch = Latch()
-            self._latches |= dict.fromkeys(edit.writes, plan.latch)
+        plan = self._with_fallbacks(edit, plain)
+        if decision := edit.decision:
+            self._pacer.nudge()  # so that the saving is measured against all calls up to this one
+            self._latches = {key: latch for key, latch in self._latches.items() if latch.seconds_left}
+            if edit.longest_hold and (latch := self._latches.get(decision.reads or 0)):
+                plan.behind, decision.was_held = Hold(latch, edit.longest_hold), True
+            if writes := decision.writes:
+                plan.latch = Latch()
+                self._latches |= dict.fromkeys(writes, plan.latch)
+        return plan
+
+    def _with_fallbacks(self, edit: Edit, plain: SendPlan) -> SendPlan:
+        """Our markers are given up first, then the other edits. Those are tried again on the next call."""
+        settle = partial(self._settle, self._editor, edit)
+        plan = SendPlan(_edited_request(edit), settle=settle, parsed=edit.parsed)
+        if simpler := edit.without_markers:
+            simpler.sender = edit.sender
+            plan.fallback = self._with_fallbacks(simpler, plain)
+            # A refusal is blamed on an edit only if the request is then accepted without it.
+            plan.fallback.on_accepted = partial(self._back_off, edit)
+        elif plan.edited != plain.edited:
+            refused = partial(
+                faults.report, "editing", "an edited request was refused, and went out unedited"
+            )
+            plan.fallback = replace(plain, on_accepted=refused)
         return plan
 
     def _back_off(self, edit: Edit) -> None:
         with self._lock:
             self._editor.rejected(edit)
-        faults.report("editing", "an edited request was refused, so its model is left alone for a while")
+        faults.report("editing", "our cache markers were refused, so that model keeps its own for a while")
 
-    def _settle(self, edit: Edit, call: Call) -> None:
+    def _settle(self, editor: Editor, edit: Edit, call: Call) -> None:
         self._check_pin(call)
         with self._lock:
-            self._editor.settle(edit, call)
+            editor.settle(edit, call)
+        if edit.decision:
+            self._pacer.nudge()
 
     def _check_pin(self, call: Call) -> None:
         if (pin := self._switches.pin) and honours_pin(call.provider, pin, call.upstream) is False:
             faults.report("pin", f"{call.provider} served a call from {call.upstream!r}, not from {pin!r}")
 
-    def _run(self) -> None:
-        saved_at = time.monotonic()
-        while True:
-            time.sleep(_TICK_SECONDS if self._switches.keep_warm else _SAVE_EVERY)
-            with Guard("keep-warm"):
-                self._send_pings()
-            if time.monotonic() - saved_at >= _SAVE_EVERY:
-                saved_at = time.monotonic()
-                self._save()
+    def _flush(self, deadline: float) -> None:
+        if not self._pacer.is_running:  # a forked child that made no call
+            return
+        self._stepped_at = 0
+        self._pacer.wait(min(deadline - time.monotonic(), _LONGEST_WAIT))
+
+    def _step(self) -> None:
+        if (now := time.monotonic()) - self._stepped_at < self._least_pause:
+            return
+        self._stepped_at = now
+        if now - self._saved_at >= _SAVE_EVERY:
+            self._saved_at = now
+            self._save()
+        self._share()
+        if self._switches.keep_warm:
+            self._send_pings()
+
+    def _share(self) -> None:
+        """Tell the other workers of our calls, and hear of theirs."""
+        with self._meter.delivery.ledger() as ledger:
+            if ledger.key != self._key:  # a host's first contact with a server
+                with self._lock:
+                    self._load()
+            editor = self._editor
+            if news := editor.news():
+                ledger.append_journal(news)
+                self._heard.add(news)
+            messages, cursor = ledger.journal(editor.cursor, _MOST_HEARD)
+        summaries: list[Summary] = []
+        for message in reversed(messages):
+            if message not in self._heard and len(summaries) < _MOST_HEARD:
+                with Guard("hearing from other workers"):
+                    summaries += reversed(summaries_in(message))
+        for summary in reversed(summaries):
+            with Guard("hearing from other workers"), self._lock:
+                editor.hear(summary)
+                self._unsaved = True
+            time.sleep(0)  # let a request have the lock
+        editor.cursor, self._heard = cursor, set(messages)
 
     def _send_pings(self) -> None:
+        with self._meter.delivery.ledger() as ledger:
+            self._cap.settle(ledger)
         with self._lock:
-            pings = self._editor.due_pings(time.time())
+            pings = self._editor.due_pings(time.time(), self._cap.room)
         for ping in pings:
-            edited = EditedRequest(ping.body, ping.edit.headers)
-            ping.edit.sender(SendPlan(edited, tags=_PING_TAGS, settle=self._charge_ping))
+            is_allowed = False
+            with Guard("keep-warm"), self._meter.delivery.ledger() as ledger:
+                is_allowed = self._cap.reserve(ledger, ping)
+            if is_allowed:
+                edited = EditedRequest(ping.body, ping.edit.headers)
+                ping.edit.sender(SendPlan(edited, tags=_PING_TAGS, settle=partial(self._settle_ping, ping)))
+            else:
+                ping.idle.stop()
 
-    def _charge_ping(self, call: Call) -> None:
-        """Subtract a ping's cost from the autopilot's saving, which includes the hits that pings caused."""
-        if self._switches.optimize and call.cost is not None:
-            call.autopilot_saving = -call.cost
+    def _settle_ping(self, ping: Ping, call: Call) -> None:
+        self._cap.answered(ping, call)
+        self._editor.settle_ping(ping, call)
+        self._pacer.nudge()
 
     def _save(self) -> None:
         if self._file and self._unsaved:
@@ -150,7 +226,7 @@ class Optimizer:
 
 def _state_file(key: bytes | None, switches: Switches) -> Path | None:
     """The file is named after the ledger's key, since its fingerprints are valid only with that key."""
-    if not (key and (switches.optimize or switches.stable_tools)):
+    if not (key and switches.saves_money):
         return None
     return data_folder() / "learned" / Fingerprinter(key).name(f"{switches.optimize} {switches.stable_tools}")
 

@@ -23,6 +23,7 @@ _STUCK_LEDGER_TIMEOUT = 3  # at exit, when the calls are safe in the spool
 open_answers: set[Listener] = set()
 finished = threading.Event()
 at_exit: list[Callable[[], None]] = []
+at_flush: list[Callable[[float], None]] = []  # each gets the deadline
 _meters: dict[str, Meter] = {}
 _recorders: dict[Path, Recorder] = {}
 _setup = threading.RLock()
@@ -67,6 +68,8 @@ def flush(timeout: float = _EXIT_TIMEOUT) -> bool:
     Needed only before `os._exit`, or where the process is frozen between requests.
     """
     deadline = time.monotonic() + timeout
+    for step in at_flush:
+        step(deadline)
     # The first delivery can learn the ledger's key, and then its calls go through the queues again.
     return _flush_once(deadline) and _flush_once(deadline)
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from cachebill.cache.optimize.autopilot import HOLD_SECONDS
+from cachebill.cache.optimize.holds import HOLD_SECONDS
 from cachebill.core.call import Call
 from cachebill.live.runtime.faults import faults
 from cachebill.live.runtime.transport import CannotEditError, EditedRequest
@@ -21,23 +21,31 @@ class Latch:
 
     def __init__(self) -> None:
         self._deadline = time.monotonic() + HOLD_SECONDS
-        self._opened: Future[None] = Future()
+        self.opened: Future[None] = Future()
 
     @property
     def seconds_left(self) -> float:
-        return 0 if self._opened.done() else max(0, self._deadline - time.monotonic())
+        return 0 if self.opened.done() else max(0, self._deadline - time.monotonic())
 
     def open(self) -> None:
-        if not self._opened.done():
-            self._opened.set_result(None)
+        if not self.opened.done():
+            self.opened.set_result(None)
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """One call's wait for a latch."""
+
+    latch: Latch
+    seconds: float  # at most
 
     def wait(self) -> None:
-        wait([self._opened], self.seconds_left)
+        wait([self.latch.opened], min(self.seconds, self.latch.seconds_left))
 
     async def wait_async(self) -> None:
         with suppress(RuntimeError):  # under another event loop than asyncio's, the call is not held
-            opened = asyncio.wrap_future(self._opened, loop=asyncio.get_running_loop())
-            await asyncio.wait([opened], timeout=self.seconds_left)
+            opened = asyncio.wrap_future(self.latch.opened, loop=asyncio.get_running_loop())
+            await asyncio.wait([opened], timeout=min(self.seconds, self.latch.seconds_left))
 
 
 @dataclass(slots=True)
@@ -46,7 +54,7 @@ class SendPlan:
 
     edited: EditedRequest | None = None
     fallback: "SendPlan | None" = None
-    behind: Latch | None = None
+    behind: Hold | None = None
     latch: Latch | None = None  # which other calls wait for
     tags: dict[str, str] = field(default_factory=dict)
     on_accepted: Callable[[], None] | None = None

@@ -1,5 +1,6 @@
 """Edit a request's markers, cache key and tool order. All else keeps its bytes."""
 
+import re
 from typing import Any
 
 from msgspec import Raw, json
@@ -10,6 +11,18 @@ from cachebill.core.prompt import Level, MarkerPlan, Prompt
 from cachebill.wire.json.raw import find, opened
 from cachebill.wire.layout import Layout
 from cachebill.wire.registry import LAYOUTS
+
+_SCOPED_MARKER = re.compile(rb'"cache_control"\s*:\s*\{[^{}]*"scope"')
+
+
+def has_unknown_markers(body: dict[str, Any], prompt: Prompt) -> bool:
+    """Whether the request has a marker that a plan cannot express, and that an edit would lose or break."""
+    if prompt.settings.keys() & {"unknown_lifetime", "misplaced_marker"}:
+        return True
+    # Bedrock passes these fields on to the model, where a marker among them may count.
+    if b'"cache_control"' in json.encode(body.get("additionalModelRequestFields")):
+        return True
+    return bool((prompt.plan.markers or prompt.plan.automatic) and _SCOPED_MARKER.search(json.encode(body)))
 
 
 def apply_plan(body: dict[str, Any], prompt: Prompt, plan: MarkerPlan, rules: CacheRules) -> None:

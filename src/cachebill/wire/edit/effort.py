@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from cachebill.wire.json.raw import Path, drop, find, put
+from msgspec import Raw
+
+from cachebill.wire.json.raw import Path, drop, find, parsed, put
 from cachebill.wire.registry import LAYOUTS
 
 _LEVEL_PATHS = dict.fromkeys(path for one in LAYOUTS.values() for path in one.setting_paths.get("effort", ()))
@@ -20,7 +22,7 @@ def read_effort(body: dict[str, Any]) -> str:
     return ""
 
 
-def set_effort(body: dict[str, Any], dialect: str, effort: str | int) -> None:
+def set_effort(body: dict[str, Any], dialect: str, effort: str | int, keeps_budget: bool = False) -> None:
     """Put a level, or a budget in thinking tokens (0: off), in place of the request's own.
 
     The value is not mapped: it goes out even where the model refuses it.
@@ -29,6 +31,8 @@ def set_effort(body: dict[str, Any], dialect: str, effort: str | int) -> None:
     level_paths, budget_paths = layout.setting_paths["effort"], layout.budget_paths
     chosen = _in_use(body, level_paths if isinstance(effort, str) else budget_paths)
     put(body, chosen, effort)
+    if keeps_budget:
+        return
     # A level and a budget together are refused.
     for path in (*level_paths, *budget_paths):
         if path != chosen:
@@ -41,6 +45,22 @@ def thinks_freely(body: dict[str, Any], dialect: str) -> bool:
     """False where the request switches thinking off, in whole or in part."""
     switch = _thinking_switch(dialect)
     return not switch or find(body, (*switch, "type")) not in ("disabled", "between_tools")
+
+
+def conflicts_with_thinking(body: dict[str, Any], dialect: str) -> bool:
+    """Whether Claude would refuse this request with a thinking budget."""
+    layout = LAYOUTS[dialect]
+    choice = parsed(find(body, layout.setting_paths["tool_choice"][0])) or "auto"
+    name = choice.get("type") or next(iter(choice)) if isinstance(choice, dict) else choice
+    turns = find(body, layout.sections[-1].path)
+    last = turns[-1] if isinstance(turns, list) and turns else {}
+    is_prefilled = find(parsed(last) if isinstance(last, Raw) else last, ("role",)) == "assistant"
+    samples = any(find(body, path) not in (None, 1) for path in layout.sampling_paths)
+    return name not in ("auto", "none") or is_prefilled or samples
+
+
+def has_function_tools(body: dict[str, Any]) -> bool:
+    return bool(find(body, ("tools",)) or find(body, ("functions",)))
 
 
 def _thinking_switch(dialect: str) -> Path:

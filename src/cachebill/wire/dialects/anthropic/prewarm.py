@@ -36,7 +36,8 @@ def make_prewarm(body: dict[str, Any], last: Node) -> None:
     body["max_tokens"] = 0
     body.pop("stream", None)
     kept = find(body, ("messages",))[: last.index + 1] if last.block.level is Level.MESSAGES else []
-    body["messages"] = kept if last.block.role == "user" else [*kept, _PLACEHOLDER]
+    # A system message among the turns must be last, or come before an assistant's turn.
+    body["messages"] = kept if kept and last.block.role in ("user", "system") else [*kept, _PLACEHOLDER]
 
 
 def prewarm_arguments(arguments: dict[str, Any]) -> dict[str, Any]:

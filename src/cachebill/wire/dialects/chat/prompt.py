@@ -37,8 +37,9 @@ class ChatLayout(Layout):
     def match(self, path: str, body: dict[str, Any]) -> Match:
         return Match.CERTAIN if "/chat" in path else Match.FALLBACK
 
-    def is_markable(self, section: Section, role: str, kind: str) -> bool:
-        return bool(section.part_keys) and kind in ("text", "media", "tool_result")
+    def block_type(self, section: Section, message: dict[str, Any], part: dict[str, Any]) -> str:
+        takes_parts = message.get("role") in ("system", "developer", "user", "assistant", "tool")
+        return super().block_type(section, message, part) if takes_parts else ""
 
     def automatic_plan(self, body: dict[str, Any]) -> tuple[MarkerPlan, Any]:
         ttl = find(body, _TTL)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from cachebill.catalog.cache_rules import CacheRules
 from cachebill.core.prompt import Level, Lifetime, MarkerPlan
 from cachebill.wire.answer import Match
-from cachebill.wire.json.raw import Path
+from cachebill.wire.json.raw import Path, find
 from cachebill.wire.layout import Layout, Section, cache_control
 
 
@@ -24,6 +24,11 @@ class ConverseLayout(Layout):
     }
     budget_paths = (("additionalModelRequestFields", "thinking", "budget_tokens"),)
     output_limit_path = ("inferenceConfig", "maxTokens")
+    sampling_paths = (
+        ("inferenceConfig", "temperature"),
+        ("inferenceConfig", "topP"),
+        ("additionalModelRequestFields", "top_k"),
+    )
     marker_keys = ("cachePoint",)
 
     def match(self, path: str, body: dict[str, Any]) -> Match:
@@ -32,6 +37,10 @@ class ConverseLayout(Layout):
 
     def text_part(self, text: str) -> dict[str, Any]:
         return {"text": text}
+
+    def block_type(self, section: Section, message: dict[str, Any], part: dict[str, Any]) -> str:
+        name = next(iter(part))
+        return f"document/{find(part, (name, 'format'))}" if name == "document" else name
 
     def write_automatic(self, body: dict[str, Any], plan: MarkerPlan, rules: CacheRules) -> None:
         """Converse has no top-level marker."""

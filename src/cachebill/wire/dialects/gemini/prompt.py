@@ -54,8 +54,5 @@ class GeminiLayout(Layout):
     def text_part(self, text: str) -> dict[str, Any]:
         return {"text": text}
 
-    def is_markable(self, section: Section, role: str, kind: str) -> bool:
-        return False
-
 
 LAYOUT = GeminiLayout()

@@ -35,8 +35,10 @@ class ResponsesLayout(ChatLayout):
         is_standard = find(body, ("reasoning", "mode")) in (None, "standard")
         return {"type": "configuration_update"} if is_standard and not server_edits else None
 
-    def is_markable(self, section: Section, role: str, kind: str) -> bool:
-        return role != "assistant" and super().is_markable(section, role, kind)
+    def block_type(self, section: Section, message: dict[str, Any], part: dict[str, Any]) -> str:
+        takes_parts = message.get("role") in ("system", "developer", "user")
+        takes_parts |= message.get("type") in ("function_call_output", "custom_tool_call_output")
+        return str(part.get("type") or "input_text") if takes_parts else ""
 
 
 LAYOUT = ResponsesLayout()
