@@ -12,6 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from multiprocessing import get_context
 from types import FunctionType
+from typing import NamedTuple
 
 import httpx2
 
@@ -23,46 +24,47 @@ from cachebill.ledger.open import open_ledger
 
 _ROUNDS = 15
 _FRAMES = 40  # of a framework, between the application's line and the request
-_MODEL_CALL = "model call, 4 KB, with its call site"
+
+
+class _Case(NamedTuple):
+    work: Callable[[], object]
+    repeats: int  # in a round
+    pause: float = 0  # seconds after each, which are not timed
+    is_model_call: bool = False
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    repeats, spawn = max(5, round(bench.scale * 200)), get_context("spawn")
+    spawn, model_calls = get_context("spawn"), 0
     with (
         provider() as upstream,
         ProcessPoolExecutor(1, spawn) as bare,
         ProcessPoolExecutor(1, spawn, cachebill.instrument) as instrumented,
     ):
-        for name in _cases(upstream.url):
-            added = []
-            for _ in range(_ROUNDS):
-                without, wait = (
-                    one.submit(_median_wait, upstream.url, name, repeats).result()
-                    for one in (bare, instrumented)
-                )
-                added.append(wait - without)
+        for name, case in _cases(upstream.url).items():
+            repeats = max(3, round(bench.scale * case.repeats))
+            job = partial(_median_wait, upstream.url, name, repeats)
+            added = [instrumented.submit(job).result() - bare.submit(job).result() for _ in range(_ROUNDS)]
+            model_calls += _ROUNDS * repeats * case.is_model_call
             yield Row(f"instrument, {name}: added wait", "µs", statistics.median(added) * 1e6)
     with open_ledger() as ledger:
         sites = [call.site for call in ledger.calls(Selection())]
-    assert len(sites) == _ROUNDS * repeats and all("bench_instrument.py:" in site for site in sites)
+    assert len(sites) == model_calls and all("bench_instrument.py:" in site for site in sites)
 
 
 @cache
-def _cases(url: str) -> dict[str, Callable[[], object]]:
+def _cases(url: str) -> dict[str, _Case]:
     """Other requests are answered in memory, since a socket's noise would hide microseconds."""
     client = httpx2.Client(base_url=url, headers={"x-api-key": "dummy-key"})
-    in_memory = httpx2.Client(base_url=url, transport=httpx2.MockTransport(lambda _: httpx2.Response(204)))
-    loop = asyncio.new_event_loop()
+    ask = partial(_through_framework(), partial(client.post, "/v1/messages", content=request_body(4)))
+    other = httpx2.Client(base_url=url, transport=httpx2.MockTransport(lambda _: httpx2.Response(204)))
+    post, loop = partial(other.post, content=b'{"text": "Hello"}'), asyncio.new_event_loop()
     return {
-        _MODEL_CALL: partial(
-            _through_framework(), partial(client.post, "/v1/messages", content=request_body(4))
-        ),
-        "GET": partial(in_memory.get, "/api/v2/customers/1234/orders?page=2"),
-        "POST": partial(in_memory.post, "/api/v2/customers/1234/orders", content=b'{"text": "Hello"}'),
-        "POST to a path like a model's": partial(
-            in_memory.post, "/api/channels/7/messages", content=b'{"text": "Hello"}'
-        ),
-        "asyncio task": lambda: loop.run_until_complete(asyncio.sleep(0)),
+        "4 KB model call, 100 a second": _Case(ask, 50, pause=0.01, is_model_call=True),
+        "4 KB model call, back to back": _Case(ask, 100, is_model_call=True),
+        "GET": _Case(partial(other.get, "/api/v2/customers/1234/orders?page=2"), 300),
+        "POST": _Case(partial(post, "/api/v2/customers/1234/orders"), 300),
+        "POST to a path like a model's": _Case(partial(post, "/api/channels/7/messages"), 300),
+        "asyncio task": _Case(lambda: loop.run_until_complete(asyncio.sleep(0)), 300),
     }
 
 
@@ -76,10 +78,12 @@ def _through_framework() -> Callable[..., object]:
 
 
 def _median_wait(url: str, name: str, repeats: int) -> float:
-    work, waits = _cases(url)[name], []
+    case, waits = _cases(url)[name], []
     for _ in range(repeats):
         began = time.perf_counter()
-        work()
+        case.work()
         waits.append(time.perf_counter() - began)
+        if case.pause:
+            time.sleep(case.pause)
     assert cachebill.flush(60)
     return statistics.median(waits)

@@ -25,7 +25,7 @@ def follow(run, name):
     assert set(refusals) == set(ways)
     for way, (attempts, kind, message) in refusals.items():
         assert kind == "BudgetExceeded" or name == "litellm"  # which, like DSPy, raises errors of its own
-        assert 1 <= attempts <= ways.count(way) and "the budget 'nightly'" in message, refusals
+        assert 1 <= attempts <= ways.count(way) and "nightly" in message, refusals
     return calls
 
 

@@ -43,6 +43,18 @@ def test_each_sdk_raises_the_refusal_without_a_retry(name, connect, provider, at
     sdk.ask()
 
 
+@pytest.mark.parametrize("name", ["anthropic", "chat-async", "google-async", "converse"])
+def test_a_block_limits_a_client_that_nothing_else_meters(name, provider, attempts):
+    sdk = Sdk(name, provider.url, retries=2)
+    with cachebill.budget(usd="0.00001"):
+        sdk.ask()
+        with pytest.raises(cachebill.BudgetExceeded):
+            sdk.ask()
+    sdk.ask()
+    sdk.close()
+    assert (len(attempts), len(provider.received), len(stored())) == (2, 2, 1)
+
+
 def test_calls_in_flight_count_in_pools_and_threads(provider):
     provider.reply_to = lambda request: Reply(delay=0.05)
     client = client_for(provider.url)

@@ -94,6 +94,20 @@ def test_a_base_url_in_a_dotenv_file_is_not_hidden(home):
     assert "\nOPENAI_BASE_URL=" not in variables and "\nANTHROPIC_BASE_URL=http://127.0.0.1:" in variables
 
 
+def test_a_program_that_python_becomes_finds_the_proxy():
+    launcher = "import os; os.execvpe('printenv', ['printenv', 'OPENAI_BASE_URL'], os.environ)"
+    assert run(sys.executable, "-c", launcher).stdout.startswith("http://127.0.0.1:")
+
+
+def test_a_row_stops_python_and_other_programs_together(home, provider, configure):
+    configure('[[budgets]]\ntag = "app"\ndaily_usd = 0.001\nenforce = true')
+    (home / "app.py").write_text(ASKING + "ask()")
+    thrice = f"{sys.executable} app.py; {sys.executable} app.py; {sys.executable} -I app.py"
+    errors = run("--tag", "app=shop", "sh", "-c", thrice, ANTHROPIC_BASE_URL=provider.url).stderr
+    assert "the daily budget for app=shop" in errors and "HTTP Error 402" in errors
+    assert len(provider.received) == 1 and "cachebill: 1 call," in errors
+
+
 def test_every_hooked_module_starts_the_metering():
     assert {row[0] for row in libraries._HOOKS} | set(libraries._OVER_GRPC) <= set(TRIGGERS)
 

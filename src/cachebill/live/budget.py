@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 
 from cachebill.core.money import Money
 from cachebill.ledger.rollups import DAY
+from cachebill.live.adapters.libraries import hook_libraries
 from cachebill.live.runtime.allowance import Allowance, Scope, lock
 from cachebill.live.runtime.hooks import hook
 from cachebill.live.runtime.limits import blocks
@@ -24,7 +25,7 @@ _shared: WeakValueDictionary[Scope, "_Block"] = WeakValueDictionary()
 
 @contextmanager
 def budget(usd: Decimal | float | str, name: str = "") -> Iterator[None]:
-    """Refuse metered calls with `BudgetExceeded` once those of this block have cost `usd`.
+    """Meter the model calls of this block, and refuse them with `BudgetExceeded` once they have cost `usd`.
 
     It also holds in the tasks, threads, pool jobs and `multiprocessing` processes that the block starts.
     Blocks nest, and a call counts in each. `name` is for the error's message.
@@ -61,6 +62,7 @@ def _joined(scope: Scope, name: str, limit: Money, outside: Money) -> _Block:
 
 @cache
 def _install_hooks() -> None:
+    hook_libraries()
     carry_into_jobs(_within_blocks)
     hook(threading.Thread, "start", _start)
     hook(BaseProcess, "start", _start)

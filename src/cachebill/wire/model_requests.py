@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from msgspec import MsgspecError, Raw, json
 
@@ -26,14 +27,21 @@ def asks_a_model(url: str, json_body: Callable[[], bytes | None]) -> bool:
     """Whether this POST does. Unless the address proves it, the body must name a model and hold its input."""
     if (url := _address(url)) in _confirmed:
         return True
-    route = load_route(url, "")
-    if route.free or not route.inference:
-        return False
-    if not (route.host.base_url or _UNMISTAKABLE.search(url) or _names_model_and_input(json_body())):
+    proof = load_address_proof(url)
+    if not (_names_model_and_input(json_body()) if proof is None else proof):
         return False
     if len(_confirmed) < _MOST_REMEMBERED:
         _confirmed.add(url)
     return True
+
+
+@lru_cache(maxsize=_MOST_REMEMBERED)
+def load_address_proof(url: str) -> bool | None:
+    """Whether this is the address of a model. None if only the body can tell."""
+    route = load_route(url, "")
+    if route.free or not route.inference:
+        return False
+    return True if route.host.base_url or _UNMISTAKABLE.search(url) else None
 
 
 def _address(url: str) -> str:
@@ -41,8 +49,10 @@ def _address(url: str) -> str:
 
 
 def _names_model_and_input(body: bytes | None) -> bool:
+    if not body or b'"model"' not in body:
+        return False
     try:
-        fields = json.decode(body or b"", type=dict[str, Raw])
+        fields = json.decode(body, type=dict[str, Raw])
     except (MsgspecError, ValueError, RecursionError):
         return False
     return "model" in fields and not _CONTENT_FIELDS.isdisjoint(fields)

@@ -26,7 +26,12 @@ _SEEN = "cachebill"
 
 def library_of(thing: object) -> ModuleType | None:
     """httpx or httpx2, if `thing` is an instance of one of its classes."""
-    for kind in type(thing).__mro__:
+    return _library_of_class(type(thing))
+
+
+@cache
+def _library_of_class(own: type) -> ModuleType | None:
+    for kind in own.__mro__:
         if (name := kind.__module__.partition(".")[0]) in ("httpx", "httpx2"):
             return sys.modules[name]
     return None
@@ -122,9 +127,18 @@ def _seen(request: Any) -> Iterator[None]:
 
 
 def describe(request: Any) -> HttpRequest:
+    return HttpRequest(str(request.url), dict(request.headers.items()), _body(request))
+
+
+def outline(request: Any) -> HttpRequest:
+    """Enough to tell a call to a model. Headers are slow to read, and only a packed body needs them."""
+    body = _body(request)
+    return HttpRequest(str(request.url), {}, body) if body and body[0] == ord("{") else describe(request)
+
+
+def _body(request: Any) -> bytes | None:
     library: Any = library_of(request)
-    body = request.read() if isinstance(request.stream, library.ByteStream) else None
-    return HttpRequest(str(request.url), dict(request.headers.items()), body)
+    return request.read() if isinstance(request.stream, library.ByteStream) else None
 
 
 def follow(response: Any, listener: Listener) -> None:

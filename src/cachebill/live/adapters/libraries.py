@@ -6,11 +6,14 @@ from functools import cache, partial
 from inspect import iscoroutinefunction
 from typing import Any
 
+from cachebill.app.editing.switches import Switches
 from cachebill.live.adapters import httpx_adapter
+from cachebill.live.runtime.call_sites import carry_sites
 from cachebill.live.runtime.capture import is_sending
 from cachebill.live.runtime.faults import Guard, faults
 from cachebill.live.runtime.hooks import hook, when_imported
 from cachebill.live.runtime.interceptor import Interceptor, json_body, process_wide
+from cachebill.live.runtime.limits import blocks
 from cachebill.live.runtime.transport import HttpRequest
 from cachebill.wire.model_requests import asks_a_model, may_ask_a_model
 
@@ -22,6 +25,7 @@ metered_elsewhere: list[str] = []
 
 @cache
 def hook_libraries() -> None:
+    carry_sites()
     for module, owner, method, wrapper in _HOOKS:
         when_imported(module, partial(_attach, owner, method, wrapper))
     for module in _OVER_GRPC:
@@ -38,11 +42,13 @@ def _attach(owner: str, method: str, wrapper: Callable[..., Any], module: Any) -
 
 def _interceptor_for(describe: Callable[[], HttpRequest]) -> Interceptor | None:
     """None unless the request is a call to a model that nothing else meters."""
-    if (interceptor := process_wide[-1] or process_wide[0]) and not is_sending.get():
+    interceptor = process_wide[-1] or process_wide[0]
+    if (interceptor or blocks.get()) and not is_sending.get():
         with Guard("metering"):
             request = describe()
-            if not request.url.startswith(tuple(metered_elsewhere)):
-                return interceptor if asks_a_model(request.url, partial(json_body, request)) else None
+            is_ours = not request.url.startswith(tuple(metered_elsewhere))
+            if is_ours and asks_a_model(request.url, partial(json_body, request)):
+                return interceptor or Interceptor(Switches())  # a budget holds without `instrument`
     return None
 
 
@@ -63,9 +69,10 @@ class _HttpxTransport:
 
     def _for(self, request: Any) -> Any:
         # A transport with an `app` calls the application itself, whose own calls are the ones to meter.
-        if request.method != "POST" or hasattr(self._inner, "app") or _is_metered(self._inner):
+        if request.method != "POST" or hasattr(self._inner, "app"):
             return self._inner
-        if not (interceptor := _interceptor_for(partial(httpx_adapter.describe, request))):
+        interceptor = _interceptor_for(partial(httpx_adapter.outline, request))
+        if not interceptor or _is_metered(self._inner):
             return self._inner
         is_signed = request.headers.get("authorization", "").startswith("AWS4-")
         return httpx_adapter.Transport(self._inner, interceptor, _calling_signer() if is_signed else None)
@@ -73,12 +80,19 @@ class _HttpxTransport:
 
 def _is_metered(transport: object, depth: int = _DEEPEST_TRANSPORT) -> bool:
     """Whether it is a `cachebill.transport`, or sends through one. That has options of its own."""
-    return isinstance(transport, httpx_adapter.Transport) or any(
-        _is_metered(inner, depth - 1)
-        for inner in (getattr(transport, "__dict__", {}).values() if depth else ())
-        if hasattr(inner, "handle_async_request")
-        or (hasattr(inner, "handle_request") and hasattr(inner, "close"))
+    if isinstance(transport, httpx_adapter.Transport):
+        return True
+    members = getattr(transport, "__dict__", {}).values() if depth else ()
+    return any(_is_metered(inner, depth - 1) for inner in members if _is_transport(type(inner)))
+
+
+@cache
+def _is_transport(kind: type) -> bool:
+    """httpcore's pools have the same methods, but send through no transport."""
+    sends = hasattr(kind, "handle_async_request") or (
+        hasattr(kind, "handle_request") and hasattr(kind, "close")
     )
+    return sends and not kind.__module__.startswith("httpcore")
 
 
 def _calling_signer() -> httpx_adapter.Signer | None:

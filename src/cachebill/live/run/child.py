@@ -37,16 +37,24 @@ class _Child:
                 del os.environ[name]
                 os.environ.update({} if direct is None else {name: direct})
                 os.putenv(name, proxied)  # which children inherit, and `os.environ` does not show
+        hook(os, "execve", self._become)  # as launchers such as `poetry run` do
         when_imported("subprocess", lambda module: hook(module.Popen, "__init__", self._open_process))
         for name in TRIGGERS:
             when_imported(name, self._start)
 
     def _open_process(self, start: "Any", *args: "Any", **options: "Any") -> None:
-        if (given := options.get("env")) and RUN_VARIABLE in given:
-            variables = self._run["variables"].items()
-            unchanged = {name: proxied for name, (direct, proxied) in variables if given.get(name) == direct}
-            options["env"] = {**given, **unchanged}
-        start(*args, **options)
+        start(*args, **options | ({"env": self._with_proxy(options["env"])} if options.get("env") else {}))
+
+    def _become(self, execve: "Any", path: "Any", argv: "Any", env: "Any") -> None:
+        execve(path, argv, self._with_proxy(env))
+
+    def _with_proxy(self, given: "Any") -> "Any":
+        """A child's variables, which may be a copy of `os.environ`."""
+        if RUN_VARIABLE not in dict(given):
+            return given
+        variables = self._run["variables"].items()
+        unchanged = {name: proxied for name, (direct, proxied) in variables if given.get(name) == direct}
+        return {**given, **unchanged}
 
     def _start(self, _: object) -> None:
         if self._has_started:

@@ -6,7 +6,6 @@ from typing import Any
 from cachebill.app.editing.switches import Switches
 from cachebill.live.adapters.libraries import hook_libraries, metered_elsewhere
 from cachebill.live.run.tally import Tally
-from cachebill.live.runtime.call_sites import carry_sites
 from cachebill.live.runtime.interceptor import Interceptor, process_wide, providers_at
 
 
@@ -17,5 +16,4 @@ def start(run: dict[str, Any]) -> None:
     )
     providers_at.update(run["providers"])
     metered_elsewhere.append(run["proxy"] + "/")
-    carry_sites()
     hook_libraries()

@@ -101,6 +101,8 @@ def _values() -> dict[str, str]:
 
 
 def _in_force() -> list[Tag]:
+    if _held.get() is _NONE:
+        return []
     inherited, dropped = _inheritance()
     dropped.update(doubtful_tags([tag for tag in inherited if tag not in dropped]))
     return [tag for tag in _held.get().tags() if tag not in dropped]
