@@ -16,7 +16,7 @@ PROGRAMS = Path(__file__).with_name("programs")
 
 def follow(run, name):
     """The stored calls of a program that `driver.py` drives."""
-    done = run("python", PROGRAMS / f"with_{name}.py")
+    done = run("--optimize", "python", PROGRAMS / f"with_{name}.py")
     calls, refusals = stored(), json.loads(done.stdout.splitlines()[-1])
     assert f"cachebill: {len(calls)} calls" in done.stderr and done.stderr.count("cachebill: ") == 1
     ways = [call.tags["way"] for call in calls]
@@ -38,7 +38,9 @@ def assert_billed_alike(calls, emulator):
 
 @pytest.mark.parametrize("name", ["langchain", "pydantic_ai", "openai_agents", "litellm", "llama_index"])
 def test_a_python_framework(name, run, cachebill_emulator):
-    assert_billed_alike(follow(run, name), cachebill_emulator)
+    assert_billed_alike(calls := follow(run, name), cachebill_emulator)
+    # No program sets a marker, so this shows that the edits reached the provider.
+    assert all(call.tokens.cache_read + call.tokens.written for call in calls if call.provider == "anthropic")
 
 
 def test_aiobotocore(run, monkeypatch):

@@ -8,7 +8,7 @@ import cachebill
 from cachebill.live.runtime.allowance import Reservation
 
 CLAUDE, GPT = "claude-opus-4-8", "gpt-5-mini"
-QUESTION = "Where is my order?"
+QUESTION = "Where is my order? " * 1000  # long enough to be cached
 MESSAGES = [{"role": "user", "content": QUESTION}]
 ways = []
 way = ways.append
