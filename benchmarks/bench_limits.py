@@ -87,5 +87,6 @@ def _waits(bench: Bench) -> Iterator[Row]:
             for _ in range(5):
                 bodies = [request_body(4) for _ in range(max(5, round(bench.scale * 200)))]
                 with within():
-                    waits.append(time_calls(wrapped, bodies)[0] - time_calls(bare, bodies)[0])
+                    wait, _ = time_calls(wrapped, bodies)
+                waits.append(wait - time_calls(bare, bodies)[0])
             yield Row(f"4 KB {name}: added wait", "ms", statistics.median(waits) * 1000)

@@ -141,6 +141,9 @@ def test_the_site_reaches_recordings_exports_and_annotations(cli, home, load, pr
     for path in ("calls.jsonl", "export.jsonl"):
         call = json.loads(cli("calls", path, "--json").stdout)
         assert (call["site"], call["function"]) == ("a,b/own_code.py:2", "ask")
+    for command in (["profile"], ["profile", "calls.jsonl"], ["report"]):
+        [row] = json.loads(cli(*command, "--by", "site", "--json").stdout)["rows"]
+        assert (row["site"], row["cost_usd"]) == (call["site"], call["cost_usd"])
 
 
 def test_a_tag_named_site_still_groups_reports(cli, send):
