@@ -12,7 +12,7 @@ from msgspec import Raw, Struct, json
 from cachebill.billing.price import price
 from cachebill.billing.totals import combined, regrouped, select, totals_by
 from cachebill.core.call import Call
-from cachebill.core.identity import METERED, counts_key, distinct, may_be_replayed, record_key
+from cachebill.core.identity import ITEMISED_BY, METERED, counts_key, distinct, may_be_replayed, record_key
 from cachebill.core.query import Group, Selection, Total
 from cachebill.sources.io.batches import Progress
 from cachebill.sources.io.files import PathLike
@@ -68,9 +68,10 @@ class FileTotals:
         running, self.problems = reading.totals, reading.problems
         origins = {origin for batch in batches for origin in batch.origins}
         self.providers = {provider for _, provider in origins}
-        is_mixed = len({source for source, _ in origins}) > 1
-        # An estimate needs the prompts, and an agent's call without an id is matched among all others.
-        self.needs_all_calls = any(
+        sources = {source for source, _ in origins}
+        is_mixed = len(sources) > 1
+        # An estimate needs the prompts. A run's sum, or a call without an id, is matched among all others.
+        self.needs_all_calls = any(map(sources.issuperset, ITEMISED_BY.items())) or any(
             one.has_uncounted or (is_mixed and one.has_metered_agent) for one in batches
         )
         self._tag_keys = {key for batch in batches for key in batch.tag_keys}

@@ -32,6 +32,8 @@ METERED = (LIVE, "exchange")
 SAME_CALL_SECONDS = 600
 # These sources miss some calls of a session. All others have rank 0.
 _COMPLETENESS = {STREAM: -2, TRANSCRIPT: -1}
+# Printed output that can hold only the sum of a run, and the agent's own log of the same calls.
+ITEMISED_BY = {STREAM: TRANSCRIPT, "codex-exec": "codex"}
 _GATEWAY_CACHE_HEADERS = (
     "cf-aig-cache-status",
     "helicone-cache",
@@ -143,6 +145,16 @@ def counts_key(call: Call) -> tuple[str, int, int] | None:
     return None
 
 
+def is_stand_in(call: Call) -> bool:
+    """Whether it stands for a whole run, of which only the sum was printed."""
+    return call.source in ITEMISED_BY and not call.thread
+
+
+def session_key(source: str, session: str) -> str:
+    """Equal for a stand-in and the logged calls that replace it."""
+    return f"{ITEMISED_BY.get(source, source)} session {session}"
+
+
 def _counted_input(call: Call) -> int | None:
     """The input tokens as the provider counted them, or None if it did not."""
     if (usage := call.usage) is None or usage.estimate is Estimate.ALL:
@@ -250,6 +262,8 @@ def join(
     _drop_replays(joined)
     if len(sources := {source for one in joined for source in one.records}) > 1:
         _join_formats([one for one in joined if not one.is_dropped], merge)
+        if not sources.isdisjoint(ITEMISED_BY):
+            _drop_stand_ins(joined)
         if not sources.isdisjoint(METERED):
             _join_by_counts([one for one in joined if not one.is_dropped], merge)
     return joined
@@ -269,6 +283,17 @@ def _drop_replays(joined: list[Joined]) -> None:
             first = min(call.started or 0 for call in calls)
             for one in same_id:
                 one.is_dropped = (one.call.started or 0) > first
+
+
+def _drop_stand_ins(joined: list[Joined]) -> None:
+    logged = {
+        session_key(source, one.call.session)
+        for one in joined
+        for source in one.records
+        if source not in ITEMISED_BY
+    }
+    for one in joined:
+        one.is_dropped |= is_stand_in(one.call) and session_key(one.call.source, one.call.session) in logged
 
 
 def _join_formats(joined: list[Joined], merge: Callable[[Call, Call], Call]) -> None:

@@ -7,7 +7,7 @@ from msgspec import Struct, json, structs, to_builtins
 from xxhash import xxh3_64_intdigest
 
 from cachebill.core.call import Call
-from cachebill.core.identity import record_key, response_key
+from cachebill.core.identity import is_stand_in, record_key, response_key, session_key
 from cachebill.core.miss import Diagnosis
 from cachebill.core.query import FIELDS, Selection
 from cachebill.ledger.prompts import Outline
@@ -103,9 +103,15 @@ def record_hash(call: Call) -> int:
 
 
 def response_hash(call: Call) -> int:
-    """Zero where the call has no response key."""
+    """Zero where the call has no response key. A stand-in is found by its session instead."""
+    if is_stand_in(call):
+        return session_hash(call.source, call.session)
     key = response_key(call)
     return _hash(key) if key else 0
+
+
+def session_hash(source: str, session: str) -> int:
+    return _hash(session_key(source, session))
 
 
 def _hash(key: str) -> int:

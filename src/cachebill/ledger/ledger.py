@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, starmap
 from math import inf
 from typing import NamedTuple, Self
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from cachebill.core.agents import AGENT
 from cachebill.core.call import Call
-from cachebill.core.identity import METERED, SAME_CALL_SECONDS, counts_key
+from cachebill.core.identity import ITEMISED_BY, METERED, SAME_CALL_SECONDS, counts_key, is_stand_in
 from cachebill.core.miss import ENGINE
 from cachebill.core.query import Group, Selection, Total
 from cachebill.ledger.anchors import Posting, postings
@@ -24,6 +24,7 @@ from cachebill.ledger.entry import (
     moments_of,
     record_hash,
     response_hash,
+    session_hash,
 )
 from cachebill.ledger.grouping import TotalsQuery
 from cachebill.ledger.merging import Stored, changed_calls, changed_entries
@@ -87,12 +88,15 @@ class Ledger:
 
     def _find(self, calls: list[Call]) -> list[Entry]:
         records, responses = set(map(record_hash, calls)), set(map(response_hash, calls)) - {0}
+        logged = {(call.source, call.session) for call in calls if call.source in ITEMISED_BY.values()}
+        responses.update(starmap(session_hash, logged))
         return self._store.find(records, responses, list(map(moment_of, calls)))
 
     def _stored_copies(self, calls: list[Call]) -> Stored:
         stored = self._find(calls)
         known = {entry.key for entry in stored}
-        stored += [entry for entry in self._with_same_counts(calls) if entry.key not in known]
+        others = chain(self._with_same_counts(calls), self._replacing_stand_ins(calls))
+        stored += {entry.key: entry for entry in others if entry.key not in known}.values()
         return list(zip(stored, self._restore(stored), strict=True))
 
     def _with_same_counts(self, calls: list[Call]) -> Iterator[Entry]:
@@ -110,6 +114,15 @@ class Ledger:
             agents, min(moments) - SAME_CALL_SECONDS, max(moments) + SAME_CALL_SECONDS
         ):
             yield from (entry for entry in page if counts_key(entry.call) in keys)
+
+    def _replacing_stand_ins(self, calls: list[Call]) -> Iterable[Entry]:
+        """One logged call for each session of which these calls hold only a sum."""
+        if not (sessions := {call.session for call in calls if is_stand_in(call)}):
+            return ()
+        selection = Selection().narrowed("session", sessions)
+        entries = chain.from_iterable(self._selected(selection, *moments_of(selection)))
+        logs = set(ITEMISED_BY.values())
+        return {entry.call.session: entry for entry in entries if logs & entry.records.keys()}.values()
 
     def _add_prompts(self, prompts: PromptWriter, calls: Stored) -> None:
         """Write prompts before their calls, so that no reader finds a call without its prompt."""

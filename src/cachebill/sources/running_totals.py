@@ -17,7 +17,15 @@ from msgspec.structs import astuple, replace
 from cachebill.catalog.hosts import maker_of
 from cachebill.catalog.names import same_model
 from cachebill.core.call import Call
-from cachebill.core.identity import SIDE_THREAD, STREAM, TRANSCRIPT, UNLOGGED, distinct, record_key
+from cachebill.core.identity import (
+    SIDE_THREAD,
+    STREAM,
+    TRANSCRIPT,
+    UNLOGGED,
+    distinct,
+    is_stand_in,
+    record_key,
+)
 from cachebill.core.money import Stated
 from cachebill.core.usage import Pass, Tokens, Usage, sum_of_tokens
 from cachebill.wire.answer import MAX_AMOUNT, Count
@@ -69,13 +77,7 @@ def with_totals(calls: Iterable[Call], totals: list[RunningTotal]) -> Iterable[C
     # Printed runs may have no time. A continued total only grows, so its size gives the order.
     for total in sorted((t for t in totals if t.records is not None), key=_size):
         settlement.settle_run(total)
-    kept = [call for call in calls if not (_is_stand_in(call) and settlement.logged.get(call.session))]
-    return [*kept, *settlement.amended.values()]
-
-
-def _is_stand_in(call: Call) -> bool:
-    """Whether it stands for a whole run, of which only the result was printed."""
-    return call.source == STREAM and not call.thread
+    return [*calls, *settlement.amended.values()]
 
 
 class _Settlement:
@@ -122,7 +124,7 @@ class _Settlement:
         family.append(total)
         self._runs.append(total)
         calls, logged = self._claim(records), self.logged[total.session]
-        if len(calls) < len(set(records)) or (logged and all(map(_is_stand_in, calls))):
+        if len(calls) < len(set(records)) or (logged and all(map(is_stand_in, calls))):
             return  # a copy of the run, or its transcript, already covers these calls
         if times := [_time(call) for call in calls if call.source == TRANSCRIPT]:
             first, last = min(times), max(times)
