@@ -16,29 +16,42 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 # The summaries are here so that `--help` imports no command.
-_COMMANDS = {
-    "audit": "The bill, and which change saves how much (the default).",
-    "report": "Totals by day, model, tag and more.",
-    "profile": "The bill by what the prompts held.",
-    "compare": "What a change really saved.",
-    "blocks": "Five-hour blocks, burn rate and rate limits.",
-    "status": "One line for a status bar or a shell prompt.",
-    "calls": "One row per call, or one call in full.",
-    "apply": "Write recommended settings into a coding agent's configuration.",
-    "check": "Fail a build when requests break the cache.",
-    "replay": "The same traffic under other cache policies, contexts or models.",
-    "plan": "The cost of a workload that does not exist yet.",
-    "run": "Meter a program without a change to its code.",
-    "proxy": "Meter live traffic from any language.",
-    "ui": "Serve the local dashboard.",
-    "import": "Add log files to the ledger.",
-    "export": "Write calls or a monthly statement for other tools.",
-    "prune": "Drop old calls from the ledger.",
-    "reconcile": "Set our figures against the provider's.",
-    "prices": "Show or update the price catalog.",
-    "probe": "Re-measure what a provider claims.",
-    "emulate": "Serve a local stand-in for a provider.",
+_TASKS = {
+    "See where the money went": {
+        "audit": "The bill, and which change saves how much (the default).",
+        "profile": "The bill by what the prompts held.",
+        "report": "Totals by day, model, tag and more.",
+        "calls": "One row per call, or one call in full.",
+        "ui": "Serve the local dashboard.",
+    },
+    "Save": {
+        "replay": "The same traffic under other markers, contexts or models.",
+        "apply": "Write recommended settings for a coding agent.",
+        "compare": "What a change really saved.",
+        "check": "Fail a build when requests break the cache.",
+        "plan": "The cost of a workload that does not exist yet.",
+    },
+    "Watch a coding agent": {
+        "status": "One line for a status bar or a shell prompt.",
+        "blocks": "Five-hour blocks, burn rate and rate limits.",
+    },
+    "Meter and store calls": {
+        "run": "Meter a program without a change to its code.",
+        "proxy": "Meter live traffic from any language.",
+        "import": "Add log files to the ledger.",
+        "prune": "Drop old calls from the ledger.",
+    },
+    "Account for the bill": {
+        "export": "Write calls or a monthly statement for other tools.",
+        "reconcile": "Set our figures against the provider's.",
+        "prices": "Show or update the price catalog.",
+    },
+    "Test providers and applications": {
+        "probe": "Re-measure what a provider claims.",
+        "emulate": "Serve a local stand-in for a provider.",
+    },
 }
+_COMMANDS = {name: summary for commands in _TASKS.values() for name, summary in commands.items()}
 _SERVERS = ("run", "proxy", "ui", "emulate")
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _COULD_NOT_DO_THE_JOB = 2
@@ -66,8 +79,10 @@ class _Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(_COMMANDS.items()))
+        width = max(map(len, _COMMANDS))
+        for task, commands in _TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in commands.items()])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
         from click.shell_completion import CompletionItem
@@ -138,7 +153,7 @@ def _belongs_to_audit(argument: str) -> bool:
 @click.group(cls=_Commands, name="cachebill", context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="cachebill")
 def main() -> None:
-    """What each LLM call really cost, why the prompt cache missed, and what a fix saves.
+    """What each LLM call really cost, where the money went, and which change saves how much.
 
     \b
     Examples:

@@ -206,7 +206,7 @@ def test_a_fault_behind_another_joins_its_finding(home, cli, host, faults):
     log = write_log(home / "log.jsonl", host, bad)
     result = cachebill.audit(log)
     advice = " ".join(finding.fix for finding in result.findings)
-    assert "Move the value" in advice and ("Sort the tools" in advice) == ("tools" in faults)
+    assert "Move the changing value" in advice and ("Sort the tools" in advice) == ("tools" in faults)
     good, start = whole, 0
     if sizes := re.findall(r"pass ([\d,]+) .* under ([\d,]+)", advice):
         limit, target = (int(size.replace(",", "")) for size in sizes[0])

@@ -12,7 +12,7 @@ from cachebill.core.miss import Cause, Variant
 def value_fixes(misses: Misses) -> list[Fix]:
     at = misses.miss.at or "the prompt"
     text = {
-        Cause.VOLATILE_VALUE: f"Move the value out of {at}, into a block after the cached part.",
+        Cause.VOLATILE_VALUE: f"Move the changing value out of {at}, into a block after the cached part.",
         Cause.SYSTEM_CHANGED: "Keep the system prompt fixed, and send what varies after the cached part.",
     }[misses.cause]
     if not misses.changes:

@@ -20,7 +20,7 @@ def lint(request: Request) -> list[Finding]:
             request.rules.marked or _much_follows(request, node.depth, found[1], len(instructions))
         ):
             kind, offset, excerpt = found
-            fix = f"Move the value out of {node.place}, into a block after the cached part."
+            fix = f"Move the changing value out of {node.place}, into a block after the cached part."
             detail = (
                 f"This {kind} looks filled in at run time, which would break the cache whenever it changes."
             )
