@@ -68,6 +68,9 @@ def test_an_applications_author(shell, home, cachebill_emulator, monkeypatch):
     before, audit, after, compare = path_after("If you write an application")
     shell(before)
     assert re.search(r"volatile_value.*app\.py:11", shell(audit))
+    first = cachebill_emulator.bill_usd
     (home / "fixed").touch()
     shell(after)
-    assert re.search(r"The 6 later calls cost [\d.]+ USD \([67]\d%\) less", shell(compare))
+    second = cachebill_emulator.bill_usd - first
+    assert second < first / 2
+    assert f"({1 - second / first:.0%}) less" in shell(compare)
