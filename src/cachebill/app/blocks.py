@@ -51,9 +51,10 @@ def make_blocks(traffic: Traffic, selection: Selection, currency: str, only_acti
     since = max(selection.since or 0, now - BLOCK_SECONDS) if only_active else selection.since
     until = selection.until
     wider = replace(selection, since=since and since - _LOOK_BACK, until=until and until + BLOCK_SECONDS)
+    calls = traffic.calls(wider)
     blocks = [
         block
-        for block in blocks_of(traffic.calls(wider))
+        for block in blocks_of(calls)
         if any((since or 0) <= (call.started or 0) < (until or float("inf")) for call in block.calls)
         and (now < block.end or not only_active)
     ]
@@ -66,6 +67,7 @@ def make_blocks(traffic: Traffic, selection: Selection, currency: str, only_acti
         for block in blocks
     ]
     shown = FileTraffic([call for block in blocks for call in block.calls])
-    return Blocks(
-        rows, currency, [*Breakdown(shown, Selection(), CAVEAT_KEYS, converter).caveats(), *converter.notes]
-    )
+    notes = [*Breakdown(shown, Selection(), CAVEAT_KEYS, converter).caveats(), *converter.notes]
+    if undated := sum(call.started is None for call in calls):
+        notes.append(f"In no block: {undated:,} of the calls, which have no time.")
+    return Blocks(rows, currency, notes)

@@ -26,8 +26,8 @@ def command(paths: tuple[str, ...], active: bool, selection: Selection, currency
     options.warn_of_unknown_keys(traffic, selection)
     blocks = make_blocks(traffic, selection, currency, active)
     if not blocks.rows:
-        advice = "No block is active." if active else options.advice_when_empty(paths, selection)
-        show([advice], err=output != "text")
+        advice = ["No block is active."] if active else blocks.notes
+        show(advice or [options.advice_when_empty(paths, selection)], err=output != "text")
     if output == "json":
         write_json(blocks_record(blocks, selection.zone))
     elif output == "csv":

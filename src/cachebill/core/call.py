@@ -135,6 +135,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     def cache_status(self) -> CacheStatus:
         if self.usage is None or self.is_uncounted:
             return CacheStatus.NO_USAGE
+        if self.usage.lower_bound and not self.usage.tokens.prompt:  # only its output was logged
+            return CacheStatus.NO_USAGE
         return status_of(self.diagnosis, self.usage.tokens, self.started is not None)
 
     @property

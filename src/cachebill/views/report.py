@@ -70,10 +70,11 @@ def report_lines(report: Report) -> list[str]:
 
 
 def _subscription_lines(report: Report) -> list[str]:
+    rest = "other agents" if any(value.agent for value in report.subscriptions) else "all agents"
     rows = [
         [
             value.month,
-            value.agent or "all agents",
+            value.agent or rest,
             figures.amount(value.total.known_cost),
             figures.amount(value.fee),
             figures.UNKNOWN if value.multiple is None else f"{value.multiple:,.2f}×",

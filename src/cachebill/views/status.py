@@ -8,11 +8,11 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from cachebill.app.status.status import Cost, Outlook, Status, status_of
+from cachebill.app.status.status import USD, Cost, Outlook, Status, status_of
 
-_USD = 10**15
 _WINDOWS = {"five_hour": "5h", "seven_day": "7d", "spend_limit": "spend"}
-_INPUT_SECONDS = 0.05
+_PROMPT_WAIT, _BAR_WAIT = 0.05, 1  # seconds for input: where none is expected, and where it is
+_MOST_INPUT = 2**20
 
 
 def print_status() -> None:
@@ -25,14 +25,17 @@ def print_status() -> None:
 
 
 def given_input() -> dict[str, Any]:
-    """The JSON on standard input, if any. A shell prompt's input may stay open, so this does not wait."""
-    text = b""
+    """The JSON on standard input, if any. A shell prompt's input may stay open, so this hardly waits."""
+    text, wait = b"", _BAR_WAIT if "CLAUDE_PROJECT_DIR" in os.environ else _PROMPT_WAIT
     with suppress(OSError, ValueError, AttributeError):
         if sys.stdin.isatty():
             return {}
         try:
-            while select.select([sys.stdin], [], [], _INPUT_SECONDS)[0] and (more := os.read(0, 2**16)):
+            while len(text) < _MOST_INPUT and select.select([sys.stdin], [], [], wait)[0]:
+                if not (more := os.read(0, _MOST_INPUT)):
+                    break
                 text += more
+                wait = _PROMPT_WAIT if text.rstrip().endswith(b"}") else _BAR_WAIT
         except (OSError, ValueError):  # Windows cannot wait for a pipe
             text = sys.stdin.buffer.read()
     with suppress(ValueError, RecursionError):
@@ -82,4 +85,4 @@ def _cost(cost: Cost) -> str:
 
 
 def _dollars(money: int) -> str:
-    return f"${money / _USD:,.{3 if 0 < money < _USD // 10 else 2}f}"
+    return f"${money / USD:,.{3 if 0 < money < USD // 10 else 2}f}"

@@ -17,7 +17,7 @@ _RECORD = "Meter the calls with cachebill.wrap or `cachebill proxy`"
 # What the log lacks, and what would supply it.
 _GAPS = {
     CacheStatus.NO_USAGE: (
-        "the log has no token counts for them",
+        "the log does not count their input",
         "Log each answer's usage, or give the request bodies to `cachebill check`",
     ),
     CacheStatus.NO_REQUEST: (

@@ -15,7 +15,7 @@ from cachebill.catalog.cache_rules import Family
 from cachebill.catalog.context import default_compactions
 from cachebill.catalog.fetched import fetched_file
 from cachebill.catalog.files import DATA
-from cachebill.catalog.settings import FILE_NAME
+from cachebill.catalog.settings import FILE_NAME, load_settings
 from cachebill.core.call import Call
 from cachebill.core.identity import SIDE_THREAD, TRANSCRIPT
 from cachebill.core.prompt import Lifetime
@@ -26,6 +26,7 @@ from cachebill.sources.io.values import read_time
 from cachebill.sources.read import read_calls
 
 _LONGEST_PROMPT = 2**24
+_PRICE_SECTIONS = ("prices", "price_rules", "discounts")
 _LEARNED_CALLS = 20  # of a file, from its end
 
 
@@ -35,6 +36,7 @@ def new_state(midnight: float) -> State:
     return State(
         midnight=midnight,
         settings={str(path): stamp(str(path)) for path in settings},
+        has_own_prices=any(load_settings().section(name, list, []) for name in _PRICE_SECTIONS),
         places=[],
         placed=0,
         next_scan=0,

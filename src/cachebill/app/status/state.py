@@ -58,6 +58,7 @@ class File(TypedDict, total=False):
 class State(TypedDict):
     midnight: float
     settings: dict[str, str]  # the stamps of the files that prices depend on
+    has_own_prices: bool
     places: list[tuple[str, str, str]]  # each with its format, and a part of its logs' names
     placed: float  # when they were looked up
     next_scan: float

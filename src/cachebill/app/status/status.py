@@ -23,6 +23,7 @@ from cachebill.app.status.state import (
     state_path,
 )
 
+USD = 10**15  # as in `core.money`, which takes too long to import
 _TRANSCRIPT = "claude-code"
 _PLACES_SECONDS = 3600
 # A search of all log folders that takes longer than the first figure is repeated only after the second.
@@ -30,6 +31,8 @@ _QUICK_SCAN, _SCAN_SECONDS = 0.02, 60
 _SAVE_SECONDS = 0.3  # Claude Code stops a status line when the next is due, so progress is saved
 _PAYS_WITHIN_STEPS = 10
 _LAST_LINES = 2**17  # bytes
+
+_Costs = dict[str, int | None]  # by call
 
 
 class Cost(NamedTuple):
@@ -67,16 +70,11 @@ def status_of(given: dict[str, Any]) -> Status:
     state = _updated(own, midnight)
     files = state["files"]
     last = files.get(transcript, {}).get("last") if transcript else _latest(files.values(), midnight)
-    today: dict[str, int | None] = {}
-    conversation: dict[str, int | None] = {}
-    for path, file in files.items():
-        for calls in filter(None, (file.get("calls"), file.get("recent"))):
-            _add(today, (item for item in calls.items() if item[1][0] >= midnight))
-            session, is_own = last and last["session"], path in own
-            _add(
-                conversation,
-                (item for item in calls.items() if is_own or (session and item[1][2] == session)),
-            )
+    today, conversation = _costs(files, own, last["session"] if last else "", midnight)
+    if not state["has_own_prices"] and (unlogged := _unlogged(given, _sum(conversation))):
+        # Its time is unknown, so it is today's only if the whole conversation is.
+        for costs in (today, conversation) if conversation.keys() <= today.keys() else (conversation,):
+            costs[""] = unlogged
     outlook = None
     if last and not (transcript and _was_compacted(transcript)):
         outlook = _outlook(
@@ -91,6 +89,27 @@ def status_of(given: dict[str, Any]) -> Status:
         outlook,
         {name: used for name, used in limits.items() if used is not None},
     )
+
+
+def _costs(files: dict[str, File], own: list[str], session: str, midnight: float) -> tuple[_Costs, _Costs]:
+    """Of today, and of the conversation."""
+    today: _Costs = {}
+    conversation: _Costs = {}
+    for path, file in files.items():
+        calls, is_own = [*file.get("calls", {}).items(), *file.get("recent", {}).items()], path in own
+        _add(today, (item for item in calls if item[1][0] >= midnight))
+        _add(conversation, (item for item in calls if is_own or (session and item[1][2] == session)))
+    return today, conversation
+
+
+def _unlogged(given: dict[str, Any], logged: Cost) -> int:
+    """Summaries and side calls reach the transcript only at exit, but Claude Code's own total has them."""
+    stated = _at(given, int | float, "cost", "total_cost_usd") or 0
+    is_claude = (_at(given, str, "model", "id") or "").startswith("claude-")  # it guesses other prices
+    # Versions without `prompt_cache` may carry the total over from an earlier conversation.
+    if not (is_claude and "prompt_cache" in given) or logged.unpriced_calls:
+        return 0
+    return max(round(stated * 10**9) * (USD // 10**9) - logged.known, 0)
 
 
 def _at(value: Any, kind: Any, *path: str) -> Any:
@@ -163,14 +182,14 @@ def _latest(files: Iterable[File], midnight: float) -> Step | None:
     return max(steps, key=lambda step: (step["project"] == here, step["started"]), default=None)
 
 
-def _add(costs: dict[str, int | None], calls: Iterable[tuple[str, Spent]]) -> None:
+def _add(costs: _Costs, calls: Iterable[tuple[str, Spent]]) -> None:
     """Of the copies of one call, the dearest is the most complete."""
     for name, (_, cost, _, _) in calls:
         if name not in costs or (cost or 0) > (costs[name] or 0):
             costs[name] = cost
 
 
-def _sum(costs: dict[str, int | None]) -> Cost:
+def _sum(costs: _Costs) -> Cost:
     return Cost(sum(filter(None, costs.values())), list(costs.values()).count(None))
 
 
