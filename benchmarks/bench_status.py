@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -27,6 +28,17 @@ def _step(session: str, number: int) -> str:
         | {"type": "assistant", "requestId": answer["id"], "message": answer | {"stop_reason": "tool_use"}},
     )
     return "".join(json.dumps(each, separators=(",", ":")) + "\n" for each in lines)
+
+
+def _codex_step(number: int) -> str:
+    usage = {"input_tokens": 50_000 + number, "cached_input_tokens": 48_000, "output_tokens": 300}
+    events: list[tuple[str, object]] = [("session_meta", {"id": "t"})] if number == 0 else []
+    events.append(("turn_context", {"model": "gpt-5.5"}))
+    events.append(("event_msg", {"type": "token_count", "info": {"last_token_usage": usage}}))
+    now = datetime.now(UTC).isoformat()
+    return "".join(
+        json.dumps({"type": kind, "timestamp": now, "payload": each}) + "\n" for kind, each in events
+    )
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -56,10 +68,23 @@ def run(bench: Bench) -> Iterator[Row]:
 
     cases = {
         "first of the day": alternate(ours, theirs, rounds=1),
-        "after a step": alternate(partial(after_a_step, ours), partial(after_a_step, theirs), rounds=9),
+        "after a step": alternate(partial(after_a_step, ours), partial(after_a_step, theirs)),
         "nothing new": alternate(ours, theirs, rounds=9),
     }
     for case, (own, other) in cases.items():
         name = f"status, {case}, beside {megabytes:,.0f} MB"
         yield Row(f"{name}: wall", "ms", own.wall * 1000, PEER, other.wall * 1000)
         yield Row(f"{name}: CPU", "ms", own.cpu * 1000, PEER, other.cpu * 1000)
+
+    (rollout := bench.scratch / ".codex/sessions/rollout.jsonl").parent.mkdir(parents=True)
+    codex_numbers = count()
+
+    def after_a_codex_step() -> Timing:
+        with rollout.open("a") as file:
+            file.write(_codex_step(next(codex_numbers)))
+        return ours()
+
+    shutil.rmtree(bench.scratch / ".cache/cachebill/status")  # so that the new file is found at once
+    [own] = alternate(after_a_codex_step)
+    yield Row("status, after a step of Codex: wall", "ms", own.wall * 1000)
+    yield Row("status, after a step of Codex: CPU", "ms", own.cpu * 1000)

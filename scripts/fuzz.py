@@ -10,11 +10,13 @@ import lzma
 import os
 import random
 import re
+import shutil
+import sqlite3
 import sys
 import tempfile
 import time
 import traceback
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
@@ -34,11 +36,16 @@ with atheris.instrument_imports(include=["cachebill"]):
     from cachebill.sources.format import all_formats
     from cachebill.sources.io.files import Unpacker, find_files
     from cachebill.sources.io.problems import Problems
-    from cachebill.sources.read import read_exchanges
+    from cachebill.sources.read import read_calls, read_exchanges
     from cachebill.wire.exchange import read_call
 
     all_formats()
-    for module in ("app.pricing.price_update", "app.finance.reconcile"):
+    for module in (
+        "app.pricing.price_update",
+        "app.finance.reconcile",
+        "app.status.full_read",
+        "views.status",
+    ):
         import_module(f"cachebill.{module}")
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -63,6 +70,13 @@ AGENT_SETTINGS = {
         "[servers.docs.env]\nA = 1\n[env]\n[servers]\nother = {}\n[servers.docs]\ncommand = 'a'",
     ],
 }
+STATUS_INPUT = {
+    "transcript_path": "session.jsonl",
+    "model": {"id": "claude-sonnet-5"},
+    "cost": {"total_cost_usd": 0.0},
+    "prompt_cache": {"expires_at": 1_800_000_000},
+    "rate_limits": {"five_hour": {"used_percentage": 23.5}},
+}
 
 
 def run(*commands):
@@ -83,6 +97,46 @@ def commands():
     run(f"check {INPUT} --baseline {INPUT}", f"replay {INPUT} --policy autopilot --stable-tools --emit out")
     run(f"replay {INPUT}", f"export {INPUT} --statement model", f"reconcile {INPUT}")
     run(f"export {INPUT} --format jsonl -o out", "calls out --csv")
+
+
+def agents(name=INPUT):
+    run(f"audit {name} --json", f"profile {name} --by part,name,branch", f"blocks {name}")
+    run(f"report {name} --by agent --subscription 20")
+
+
+def databases():
+    """Each line is a table's name and one of its rows."""
+    Path("agent.db").unlink(missing_ok=True)
+    with closing(sqlite3.connect("agent.db")) as database, database:
+        database.execute("PRAGMA synchronous = OFF")
+        for line in Path(INPUT).read_bytes().splitlines():
+            with suppress(
+                ValueError, TypeError, AttributeError, OverflowError, RecursionError, sqlite3.Error
+            ):
+                table, row = json.loads(line)
+                cells = [json.dumps(cell) if isinstance(cell, dict | list) else cell for cell in row.values()]
+                database.execute(f"CREATE TABLE IF NOT EXISTS {table} ({', '.join(row)})")
+                database.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", cells)
+    agents("agent.db")
+
+
+def status():
+    """The first line is its input, the rest a transcript. Read in parts or at once, that costs the same."""
+    given, _, transcript = Path(INPUT).read_bytes().partition(b"\n")
+
+    def show(content, is_first=False):
+        if is_first:
+            shutil.rmtree(".cache/cachebill/status", ignore_errors=True)
+        Path("session.jsonl").write_bytes(content)
+        result = CliRunner().invoke(main, ["status", "--json"], input=given, catch_exceptions=False)
+        assert re.fullmatch(r"\$[ -~]+\n", CliRunner().invoke(main, ["status"], input=given).output)
+        return json.loads(result.stdout)["session_usd"]
+
+    show(transcript[: len(transcript) // 3], is_first=True)
+    show(transcript[: len(transcript) * 2 // 3])
+    assert (
+        show(transcript) == show(transcript, is_first=True) or read_calls(["session.jsonl"]).problems.broken
+    )
 
 
 def editor():
@@ -142,6 +196,9 @@ def meaning(file):
 TARGETS = {
     logs: ["logs", "raw/cassettes", "raw/har", "exchanges"],
     commands: ["exchanges/sequences.jsonl.gz", "evanto/exchanges.jsonl.gz", "logs/codex"],
+    agents: ["agents", "logs/pi", "logs/mini-swe-agent"],
+    databases: [],
+    status: ["logs/claude-code"],
     editor: ["exchanges"],
     prices: ["raw/prices", "raw/fx", "evanto/prices"],
     invoices: ["logs/anthropic-console", "logs/openrouter"],
@@ -154,6 +211,8 @@ def seeds(target):
     """Each file in a shortened form; for the settings, the shipped rules and the examples of the docs."""
     if target is agent_settings:
         yield from (text.encode() for texts in AGENT_SETTINGS.values() for text in texts)
+    if target in (agents, databases):
+        yield from agent_seeds(target)
     if target is settings:
         for table in (ROOT / "src/cachebill/catalog/data").glob("*_rules.toml"):
             yield from re.findall(rb"^\[\[.*?\n\n", table.read_bytes(), re.DOTALL | re.MULTILINE)
@@ -171,6 +230,27 @@ def seeds(target):
                     yield from (b"".join(lines[start : start + 3]) for start in starts)
                 else:
                     yield b"".join(line for line in lines[:100] if len(line) < 3000)
+
+
+def agent_seeds(target):
+    """The tests' logs, since the corpus lacks some agents."""
+    sys.path.append(str(ROOT / "tests"))
+    logs = import_module("support.agent_logs")
+    steps = [logs.Step(5, 0, 20_000, 50), logs.Step(5, 20_000, 900, 60, 10), logs.Step(5, 0, 22_000, 70, 999)]
+    for writer in logs.WRITERS:
+        with tempfile.TemporaryDirectory() as folder:
+            path = writer(Path(folder), steps)
+            if path.suffix.startswith(".json") == (target is agents):
+                yield path.read_bytes() if target is agents else b"\n".join(rows_of(path))
+
+
+def rows_of(path):
+    with closing(sqlite3.connect(path)) as database:
+        database.row_factory = sqlite3.Row
+        for (table,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            for row in map(dict, database.execute(f"SELECT * FROM {table}")):
+                row |= {key: json.loads(cell) for key, cell in row.items() if str(cell).startswith("{")}
+                yield json.dumps([table, row], default=str).encode()
 
 
 def shortened(value):
@@ -235,7 +315,8 @@ def fuzz(target, seconds):
 
     Path("seeds").mkdir()
     for number, seed in enumerate(seeds(target)):
-        Path(f"seeds/{number}").write_bytes(seed[:LONGEST])
+        first_line = json.dumps(STATUS_INPUT).encode() + b"\n" if target is status else b""
+        Path(f"seeds/{number}").write_bytes((first_line + seed)[:LONGEST])
     options = [f"-max_len={LONGEST}", "-timeout=30", "-len_control=0"]
     atheris.Setup([sys.argv[0], "seeds", *options], attempt, custom_mutator=mutate)
     atheris.Fuzz()

@@ -78,11 +78,11 @@ def test_a_refusal_in_a_transcript_is_a_full_limit(cli, home):
     assert "opus 7d 100%" in cli("blocks").stdout
 
 
-def test_recorded_runs_state_when_their_blocks_end(corpus):
+def test_recorded_runs_have_limits_but_few_times(cli, corpus):
+    assert "In no block: 265 of the calls" in cli("blocks", corpus / "agents/claude-stream-json").stdout
     calls = read_calls([corpus / "agents/claude-stream-json"]).calls
     windows = Counter((limit.minutes, limit.name) for call in calls for limit in call.limits or ())
     assert windows == {(300, ""): 12, (7 * 1440, ""): 6, (0, "overage"): 1}
-    assert any(block.is_stated for block in blocks_of(calls))
 
 
 @given(

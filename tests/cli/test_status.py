@@ -1,21 +1,27 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
+from random import Random
 from tempfile import TemporaryDirectory
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import agent_logs
+from support.agent_logs import ODD
 from support.logs import as_lines, assistant_line, user_line, write
 
 from cachebill.app.status import full_read, shortcut
 from cachebill.app.status.state import File
+from cachebill.app.status.status import status_of
+from cachebill.ingest.steps import ingest
+from cachebill.sources.read import read_calls
 
 NOON = datetime(2026, 10, 19, 12, tzinfo=UTC).timestamp()
 MODEL = "claude-sonnet-4-5"  # 3 USD a million; reads 0.30, writes 3.75 and 6, output 15
@@ -205,3 +211,97 @@ def test_an_input_that_stays_open_does_not_hold_up_a_prompt():
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.wait(30) == 0
         assert process.stdout.read() == b"$0.00 today\n"
+
+
+def test_unusable_paths_are_ignored_and_a_closed_output_is_silent(cli, home):
+    for path in (home, "a\0b", "\ud800"):
+        assert status(cli, path) == "$0.00 today\n"
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "cachebill", "status"]
+    done = subprocess.run(command, input=b"", stdout=writer, stderr=subprocess.PIPE, check=True)
+    os.close(writer)
+    assert done.stderr == b""
+
+
+def test_claude_codes_own_total_adds_what_is_not_logged_yet(cli, transcript, configure):
+    def costs(stated, **changes):
+        given = {"cost": {"total_cost_usd": stated}, "model": {"id": MODEL}, "prompt_cache": {}} | changes
+        found = json.loads(status(cli, transcript, "--json", **given))
+        return found["session_usd"], found["today_usd"]
+
+    write(transcript, *step(1, 90, output=200_000))
+    assert (costs(3.5), costs(1)) == (("3.5", "3.5"), ("3", "3"))
+    assert costs(3.5, model={"id": "glm-5"}) == ("3", "3")
+    write(transcript, *step(2, 86400, output=200_000), *step(1, 90, output=200_000))
+    assert costs(6.5) == ("6.5", "3")
+    configure(f'[[prices]]\nprovider = "anthropic"\nmodel = "{MODEL}"\ninput = 1\noutput = 5\n')
+    assert costs(6.5) == ("2", "1")
+
+
+def _variants(value):
+    """The value with each of its parts in turn made odd."""
+    yield from ODD
+    for key, inner in value.items() if isinstance(value, dict) else ():
+        yield {name: each for name, each in value.items() if name != key}
+        yield from (value | {key: variant} for variant in _variants(inner))
+
+
+def test_the_shortcut_agrees_with_the_real_reader_on_odd_lines(transcript):
+    more = {"speed": "standard", "inference_geo": "", "service_tier": "standard", "iterations": []}
+    asked, answered = step(2, 80, 9000, 500, usage=more | {"server_tool_use": {"web_search_requests": 0}})
+    state, path, compared = full_read.new_state(0), str(write(transcript, *step(1, 90, 0, 9000))), 0
+    start, known = full_read.read_file(state, path, File(), True), transcript.read_bytes()
+    for line in _variants(answered):
+        size = transcript.write_bytes(known + as_lines(asked) + json.dumps(line).encode() + b"\n")
+        if (quick := shortcut.extended(state, path, start, size)) and not read_calls([path]).problems.broken:
+            real = full_read.read_file(state, path, File(), True)
+            found = (quick["calls"] | quick["recent"], real["calls"])
+            ours, theirs = ({name: call[:2] for name, call in calls.items()} for calls in found)
+            assert ours == theirs, line
+            compared += 1
+    assert compared > 50
+
+
+def test_recorded_transcripts_cost_the_same_step_by_step(unpacked, transcript):
+    paths = unpacked("claude-code").glob("**/projects/*/*.jsonl")
+    for path in Random(1).sample(sorted(path for path in paths if 2e5 < path.stat().st_size < 1e6), 8):
+        write(transcript)
+        for line in path.read_bytes().splitlines(keepends=True):
+            append(transcript, line)
+            shown = status_of({"transcript_path": str(transcript)})
+        ingest(calls := read_calls([transcript]).calls)
+        assert shown.conversation.known == sum(call.cost or 0 for call in calls) > 0
+
+
+_KEYS = [
+    "transcript_path",
+    "cost",
+    "total_cost_usd",
+    "model",
+    "id",
+    "prompt_cache",
+    "rate_limits",
+    "five_hour",
+]
+inputs = st.recursive(
+    st.sampled_from(ODD) | st.floats() | st.text(max_size=5),
+    lambda inner: st.dictionaries(st.sampled_from(_KEYS), inner),
+)
+
+
+def test_any_input_gives_one_plain_line(cli, transcript):
+    write(transcript, *step(1, 90, 0, 9000))
+
+    @settings(max_examples=30)
+    @given(inputs, inputs, inputs)
+    def check(whole, used, expires):
+        usual = {"transcript_path": str(transcript), "model": {"id": MODEL}, "cost": {"total_cost_usd": used}}
+        usual |= {
+            "rate_limits": {"five_hour": {"used_percentage": used}},
+            "prompt_cache": {"expires_at": expires},
+        }
+        for value in (whole, usual):
+            assert re.fullmatch(r"\$[ -~]+ today[ -~]*\n", cli("status", input=json.dumps(value)).output)
+
+    check()

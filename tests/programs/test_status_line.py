@@ -1,6 +1,5 @@
 """The status line in the real Claude Code, on a terminal."""
 
-import json
 import os
 import pty
 import re

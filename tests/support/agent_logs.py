@@ -11,6 +11,7 @@ import zstandard
 START = 1_790_000_000
 MODEL = "claude-sonnet-4-5"
 RESULT = "a line of the file\n" * 200
+ODD = [None, True, -1, 0.5, 1e308, 10**30, "", "x", "\ud800", "9999-12-31T00:00:00Z", [], [None], [{}], {}]
 
 
 class Step(NamedTuple):

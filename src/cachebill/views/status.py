@@ -20,8 +20,11 @@ def print_status() -> None:
     line = ""
     with suppress(Exception, KeyboardInterrupt):
         line = status_line(status_of(given_input()))
-    with suppress(Exception):
+    try:
         print(line, flush=True)
+    except OSError:
+        with suppress(OSError):
+            sys.stdout.close()  # else Python reports the unwritten line at exit
 
 
 def given_input() -> dict[str, Any]:

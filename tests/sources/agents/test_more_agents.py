@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import agent_logs as logs
-from support.agent_logs import WRITERS, Step, write
+from support.agent_logs import ODD, WRITERS, Step, write
 
 from cachebill.core.miss import Cause
 from cachebill.core.prompt import PromptTree
@@ -22,7 +22,6 @@ from cachebill.sources.read import read_calls
 
 # The third call comes after the cache has expired.
 STEPS = [Step(5, 0, 20_000, 50), Step(5, 20_000, 1100, 60, 10), Step(5, 0, 22_200, 70, 1000)]
-ODD = [None, True, -1, 0.5, 1e308, 10**30, "", "x", "\ud800", "9999-12-31T00:00:00Z", [], [None], [{}], {}]
 each_writer = pytest.mark.parametrize("writer", WRITERS, ids=lambda writer: writer.__name__)
 
 
@@ -228,6 +227,11 @@ def test_copilots_input_arrives_at_exit(cli, home):
     path.write_text(whole)
     assert report(cli)["total"] == report(cli, path)["total"]
     assert report(cli)["total"]["tokens"]["cache_read"] == 20_000
+
+
+def test_calls_without_an_input_count_are_not_called_healthy(cli, corpus):
+    audit = json.loads(cli("audit", corpus / "agents/copilot-cli", "--json").stdout)
+    assert [(each["reason"], each["calls"]) for each in audit["undiagnosed"]] == [("no_usage", 59)]
 
 
 def test_roos_summary_and_its_older_counts(home):

@@ -40,7 +40,7 @@ def new_state(midnight: float) -> State:
         places=[],
         placed=0,
         next_scan=0,
-        compaction=(usual.summary, usual.kept + usual.regrowth),
+        compaction=(usual.summary, usual.kept, usual.regrowth, usual.most_regrown),
         terms={},
         files={},
     )

@@ -44,7 +44,7 @@ def _take(state: State, file: File, line: dict[str, Any]) -> None:
         raise _UnusualError
     if kind == "user":
         file["asked"] = _time(line)
-    elif kind == "assistant" and line["message"]["model"] != "<synthetic>":
+    elif "usage" in line.get("message", ()) and line["message"]["model"] != "<synthetic>":
         _add_call(state, file, line, line["message"], line["message"]["usage"])
 
 
@@ -76,11 +76,11 @@ def _add_call(
     cost = sum(map(mul, counts, terms.rates))
     if known and cost < (known[1] or 0):
         return  # an early copy, with partial output
-    file["recent"][name] = (started, cost, line.get("sessionId", ""), prompt)
+    file["recent"][name] = (started, cost, line.get("sessionId") or "", prompt)
     last = file.get("last")
     if not line.get("isSidechain") and not (last and started < last["started"]):
         file["last"] = Step(
-            session=line.get("sessionId", ""),
+            session=line.get("sessionId") or "",
             project=last["project"] if last else line.get("cwd", "").replace("\\", "/").rpartition("/")[2],
             started=started,
             prompt=prompt,

@@ -62,7 +62,7 @@ class State(TypedDict):
     places: list[tuple[str, str, str]]  # each with its format, and a part of its logs' names
     placed: float  # when they were looked up
     next_scan: float
-    compaction: tuple[int, int]  # the tokens of a summary, and those that follow the opening after it
+    compaction: tuple[int, int, int, float]  # `summary`, `kept`, `regrowth` and `most_regrown` of the catalog
     terms: dict[tuple[str, str, str, int], list[tuple[tuple[int, ...], int, int, tuple[int, int]]]]
     files: dict[str, File]
 

@@ -60,11 +60,10 @@ class Status(NamedTuple):
 
 def status_of(given: dict[str, Any]) -> Status:
     """`given` is what Claude Code passes. Without it, the conversation is today's latest."""
-    now, transcript = time.time(), _at(given, str, "transcript_path")
+    now, transcript = time.time(), _transcript_of(given)
     midnight = datetime.fromtimestamp(now).replace(hour=0, minute=0, second=0, microsecond=0).timestamp()
     own = []
     if transcript:
-        transcript = os.path.realpath(os.path.expanduser(transcript))
         subagents = os.path.join(os.path.splitext(transcript)[0], "subagents")
         own = [transcript, *changed_since(subagents, ".jsonl", 0)]
     state = _updated(own, midnight)
@@ -77,9 +76,7 @@ def status_of(given: dict[str, Any]) -> Status:
             costs[""] = unlogged
     outlook = None
     if last and not (transcript and _was_compacted(transcript)):
-        outlook = _outlook(
-            last, state["compaction"], now, _at(given, int | float, "prompt_cache", "expires_at")
-        )
+        outlook = _outlook(last, state, now, _at(given, int | float, "prompt_cache", "expires_at"))
     windows = _at(given, dict, "rate_limits") or {}
     limits = {name: _at(windows, int | float, name, "used_percentage") for name in windows}
     return Status(
@@ -89,6 +86,15 @@ def status_of(given: dict[str, Any]) -> Status:
         outlook,
         {name: used for name, used in limits.items() if used is not None},
     )
+
+
+def _transcript_of(given: dict[str, Any]) -> str:
+    """A new conversation's file does not exist yet."""
+    with suppress(ValueError):
+        path = os.path.expanduser(_at(given, str, "transcript_path") or "")
+        if path and (os.path.isfile(path) or not os.path.exists(path)):
+            return os.path.realpath(path)
+    return ""
 
 
 def _costs(files: dict[str, File], own: list[str], session: str, midnight: float) -> tuple[_Costs, _Costs]:
@@ -199,7 +205,7 @@ def _was_compacted(transcript: str) -> bool:
     return tail.rfind(b'"compact_boundary"') > tail.rfind(b'"usage"')
 
 
-def _outlook(last: Step, compaction: tuple[int, int], now: float, stated_expiry: float | None) -> Outlook:
+def _outlook(last: Step, state: State, now: float, stated_expiry: float | None) -> Outlook:
     context, cached = last["prompt"] + last["output"], last["cached"]
     expires = (stated_expiry or last["started"] + last["seconds"][last["is_long"]]) if cached else None
     if not last["rates"]:
@@ -210,7 +216,8 @@ def _outlook(last: Step, compaction: tuple[int, int], now: float, stated_expiry:
     warm = cached * read + (context - cached) * write
     is_warm = expires is not None and now < expires
     # Compacting sends the context once more, pays for a summary, and writes the shorter context.
-    summary, kept = compaction
+    summary, kept, regrowth, most_regrown = state["compaction"]
+    kept += min(regrowth, int(max(context - last["opening"] - kept, 0) * most_regrown))
     extra = summary * output + kept * write
     extra += warm if is_warm else context * (fresh - write) + last["opening"] * write
     saving = (context - last["opening"] - kept) * read
