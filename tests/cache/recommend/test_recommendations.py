@@ -74,6 +74,11 @@ def test_a_lifetime_that_bridges_no_pause(home, written):
     assert not lifetime.changes_answers
 
 
+def test_a_log_without_times_gets_no_advice_on_the_lifetime(home):
+    lines = [line | {"time": None} for line in AGENT.but(steps=(20, 20), seconds=3600).exchanges()]
+    assert "lifetime" not in by_kind(write(home / "log.jsonl", *lines))
+
+
 def test_a_lifetime_that_pays_is_left_alone(home):
     agent = AGENT.but(steps=(40,), seconds=3600, pauses=0.2)
     assert agent.bill < agent.but(seconds=300).bill

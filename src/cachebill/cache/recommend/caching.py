@@ -16,6 +16,8 @@ from cachebill.core.money import Money
 from cachebill.core.prompt import Lifetime
 from cachebill.core.recommendation import Kind, Recommendation
 
+_MOST_UNDATED = 0.05  # with more calls without a time, the pauses are not known
+
 
 def from_findings(findings: Sequence[Finding]) -> Iterator[Recommendation]:
     for number, one in enumerate(findings):
@@ -29,6 +31,8 @@ def from_findings(findings: Sequence[Finding]) -> Iterator[Recommendation]:
 def shorter_lifetime(sender: Sender, scale: Scale) -> Iterator[Recommendation]:
     long = [call for call in sender.calls if call.tokens.cache_write_long and call.rates]
     if scale.total((call, _premium(call)) for call in long) < scale.least:
+        return
+    if sum(call.started is None for call in long) > len(long) * _MOST_UNDATED:
         return
     if sender.client:
         in_subagent = {SIDE_THREAD in call.thread for call in long}
