@@ -21,6 +21,7 @@ T = TypeVar("T")
 ReadPiece: TypeAlias = Callable[[Checkpoint | None, int | None], tuple[T, Checkpoint | None]]
 
 _WARM_UP_BYTES = MIB
+_READ_BYTES = 64 * 1024
 _SMALLEST_PIECE, _LARGEST_PIECE = 16 * MIB, 128 * MIB
 _MOST_WRONG_GUESSES = 2  # in a row. Then the rest is read in one piece
 
@@ -74,4 +75,5 @@ def _line_start(path: str, offset: int) -> int:
 def _lines_between(path: str, start: int, end: int) -> int:
     with Path(path).open("rb", buffering=0) as file:
         file.seek(start)
-        return sum(count(file.read(min(MIB, end - at)), b"\n") for at in range(start, end, MIB))
+        sizes = (min(_READ_BYTES, end - at) for at in range(start, end, _READ_BYTES))
+        return sum(count(file.read(size), b"\n") for size in sizes)
