@@ -37,14 +37,21 @@ def run(bench: Bench) -> Iterator[Row]:
         "mean of the six", statistics.mean(r.ours for r in rows), statistics.mean(r.theirs or 0 for r in rows)
     )
     if bench.scale == 1 and CORPUS.is_dir():
-        yield _row("claude-trace (real)", *_ratios(open_traffic([CORPUS / "logs/claude-trace"])))
-        yield _row("kv-cache-tester (real)", *_ratios(_hashed(_kv_cache_tester(), 64)))
-        yield _row("mooncake conversations (real)", *_ratios(_hashed(_mooncake(), 512)))
+        yield from _real("claude-trace", open_traffic([CORPUS / "logs/claude-trace"]))
+        yield from _real("kv-cache-tester", _hashed(_kv_cache_tester(), 64))
+        yield from _real("mooncake conversations", _hashed(_mooncake(), 512))
     yield from _decision_times(int(100_000 * bench.scale))
 
 
 def _row(name: str, ours: float, recipe: float) -> Row:
     return Row(f"autopilot, {name}", "× floor", ours, "best recipe", recipe)
+
+
+def _real(name: str, traffic: Traffic) -> Iterator[Row]:
+    yield _row(f"{name} (real)", *_ratios(traffic))
+    result = replay(traffic, Selection(), policies=["autopilot", "floor"], workers=16)
+    written, ours = (result.times_floor(outcome) or 0 for outcome in result.outcomes[:2])
+    yield Row(f"autopilot, {name} (real), 16 workers", "× floor", ours, "as written", written)
 
 
 def _ratios(traffic: Traffic, stable_tools: bool = False) -> tuple[float, float]:

@@ -17,11 +17,11 @@ def text(rng: random.Random, tokens: int) -> str:
     return rng.randbytes(2 * tokens).hex(" ", 3)[: 4 * tokens]
 
 
-def _user(*parts: str) -> Body:
+def user_turn(*parts: str) -> Body:
     return {"role": "user", "content": [{"type": "text", "text": part} for part in parts]}
 
 
-def _tools(rng: random.Random, count: int) -> list[Body]:
+def tool_definitions(rng: random.Random, count: int) -> list[Body]:
     schema = {"type": "object", "properties": {"query": {"type": "string"}}}
     return [
         {"name": f"tool_{n}", "description": text(rng, 250), "input_schema": schema} for n in range(count)
@@ -31,13 +31,13 @@ def _tools(rng: random.Random, count: int) -> list[Body]:
 def _chat(rng: random.Random, start: float, turns: int, think: float, **fields: Any) -> Stream:
     messages: list[Body] = []
     for _ in range(turns):
-        messages = [*messages, _user(text(rng, rng.randint(20, 120)))]
+        messages = [*messages, user_turn(text(rng, rng.randint(20, 120)))]
         yield start, {**fields, "messages": messages}
         messages = [*messages, {"role": "assistant", "content": text(rng, rng.randint(150, 500))}]
         start += 5 + rng.expovariate(1 / think)
 
 
-def _arrivals(rng: random.Random, mean_gap: float) -> Iterator[float]:
+def arrivals(rng: random.Random, mean_gap: float) -> Iterator[float]:
     now = 0.0
     while True:
         yield now
@@ -46,21 +46,21 @@ def _arrivals(rng: random.Random, mean_gap: float) -> Iterator[float]:
 
 def fresh_passages(rng: random.Random) -> Stream:
     system = text(rng, 3000)
-    for now in _arrivals(rng, 40):
+    for now in arrivals(rng, 40):
         passages = [text(rng, rng.randint(500, 1500)) for _ in range(4)]
-        yield now, {"system": system, "messages": [_user(*passages, text(rng, 30))]}
+        yield now, {"system": system, "messages": [user_turn(*passages, text(rng, 30))]}
 
 
 def rare_chats(rng: random.Random) -> Stream:
     system = text(rng, 6000)
-    for now in _arrivals(rng, 1500):
+    for now in arrivals(rng, 1500):
         yield from _chat(rng, now, rng.randint(1, 3), 45, system=system)
 
 
 def tool_loops(rng: random.Random) -> Stream:
-    fields = {"tools": _tools(rng, 12), "system": text(rng, 2500)}
-    for now in _arrivals(rng, 900):
-        messages = [_user(text(rng, 200))]
+    fields = {"tools": tool_definitions(rng, 12), "system": text(rng, 2500)}
+    for now in arrivals(rng, 900):
+        messages = [user_turn(text(rng, 200))]
         for _ in range(rng.randint(8, 30)):
             yield now, {**fields, "messages": messages}
             ids = [text(rng, 4) for _ in range(rng.randint(12, 25) if rng.random() < 0.1 else 1)]
@@ -83,32 +83,32 @@ def tool_loops(rng: random.Random) -> Stream:
 def customer_handbooks(rng: random.Random) -> Stream:
     rules = text(rng, 2000)
     handbooks = [text(rng, rng.randint(4000, 12000)) for _ in range(15)]
-    for now in _arrivals(rng, 60):
+    for now in arrivals(rng, 60):
         (handbook,) = rng.choices(handbooks, [1 / rank for rank in range(1, 16)])
         system = [{"type": "text", "text": part} for part in (rules, handbook)]
-        yield now, {"system": system, "messages": [_user(text(rng, 60))]}
+        yield now, {"system": system, "messages": [user_turn(text(rng, 60))]}
 
 
 def new_documents(rng: random.Random) -> Stream:
     system = text(rng, 300)
-    for now in _arrivals(rng, 400):
+    for now in arrivals(rng, 400):
         document = text(rng, rng.randint(5000, 20000))
         for _ in range(rng.randint(1, 8)):
-            yield now, {"system": system, "messages": [_user(document, text(rng, 40))]}
+            yield now, {"system": system, "messages": [user_turn(document, text(rng, 40))]}
             now += 5 + rng.expovariate(1 / 50)
 
 
 def shuffled_tools(rng: random.Random) -> Stream:
-    tools, system = _tools(rng, 20), text(rng, 1500)
-    for start in _arrivals(rng, 120):
+    tools, system = tool_definitions(rng, 20), text(rng, 1500)
+    for start in arrivals(rng, 120):
         for now, body in _chat(rng, start, rng.randint(1, 6), 30, system=system):
             yield now, {"tools": rng.sample(tools, len(tools)), **body}
 
 
 def document_chats(rng: random.Random) -> Stream:
     system = text(rng, 300)
-    for start in _arrivals(rng, 30):
-        document = _user(text(rng, rng.randint(6000, 14000)), text(rng, 30))
+    for start in arrivals(rng, 30):
+        document = user_turn(text(rng, rng.randint(6000, 14000)), text(rng, 30))
         for now, body in _chat(rng, start, 4, 30, system=system):
             yield now, {**body, "messages": [document, *body["messages"][1:]]}
 
@@ -118,7 +118,7 @@ def busy_tenants(rng: random.Random) -> Stream:
     due = [rng.uniform(0, 120) for _ in handbooks]
     while True:
         tenant = due.index(now := min(due))
-        yield now, {"system": handbooks[tenant], "messages": [_user(text(rng, 60))]}
+        yield now, {"system": handbooks[tenant], "messages": [user_turn(text(rng, 60))]}
         due[tenant] += rng.uniform(60, 180)
 
 

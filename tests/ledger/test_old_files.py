@@ -4,15 +4,16 @@ import json
 import tarfile
 
 import pytest
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from support.old_files import without_additions
 
+from cachebill.app.editing.editor import Editor
 from cachebill.core.prompt import PromptTree
 from cachebill.core.query import Selection
 from cachebill.ledger.entry import FORMAT
 from cachebill.ledger.open import open_ledger
 from cachebill.wire.exchange import read_call
-from scripts.make_old_files import CALLS, FOLDER, contents, example_exchanges
+from scripts.make_old_files import CALLS, FOLDER, SWITCHES, contents, example_exchanges
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
@@ -39,6 +40,17 @@ def test_new_prompts_still_compare_with_the_stored_ones(folder):
         for then, now in zip(old, new, strict=True):
             stored = {name: value for name, value in asdict(then.block.sketch).items() if value}
             assert stored.items() <= asdict(now.block.full_sketch).items()
+
+
+def test_autopilot_goes_on_from_what_it_had_learned(folder):
+    with open_ledger(folder / "ledger.sqlite") as ledger:
+        editor = Editor(PromptTree(ledger.key), SWITCHES)
+    editor.load((folder / "learned").read_bytes())
+    known = set(editor._autopilot.reuse._state.prefixes)
+    for exchange in example_exchanges():
+        editor.edit(replace(exchange, response=None))
+    editor.load(editor.dump())
+    assert set(editor._autopilot.reuse._state.prefixes) == known
 
 
 def test_an_old_ledger_can_be_audited_and_replayed(cli, folder):

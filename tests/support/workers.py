@@ -14,7 +14,7 @@ import httpx
 import cachebill
 
 _CALLS_AT_ONCE = 200
-_clock = threading.local()
+clock = threading.local()
 
 
 class Workers:
@@ -22,7 +22,7 @@ class Workers:
 
     def __init__(self, count=4):
         spawn = get_context("spawn")
-        self._pools = [ProcessPoolExecutor(1, spawn, initializer=_install_clock) for _ in range(count)]
+        self._pools = [ProcessPoolExecutor(1, spawn, initializer=install_clock) for _ in range(count)]
 
     def __enter__(self):
         return self
@@ -51,11 +51,11 @@ class Workers:
             job.result()
 
 
-def _install_clock():
+def install_clock():
     """The one seam: during a call, its own thread reads a set time. Other threads keep the real one."""
 
     def settable(real):
-        return lambda: getattr(_clock, "now", None) or real()
+        return lambda: getattr(clock, "now", None) or real()
 
     time.time, time.perf_counter = settable(time.time), settable(time.perf_counter)
 
@@ -67,13 +67,13 @@ def _make_calls(lines, environment, options):
 
     def answer(request):
         line = request.extensions["line"]
-        _clock.now += line["first_byte_ms"] / 1000
+        clock.now += line["first_byte_ms"] / 1000
         return httpx.Response(200, json=line["response"])
 
     with cachebill.wrap(httpx.Client(transport=httpx.MockTransport(answer)), **options) as client:
         for line in lines:
-            _clock.now = datetime.fromisoformat(line["time"]).timestamp()
+            clock.now = datetime.fromisoformat(line["time"]).timestamp()
             with cachebill.tags(**line.get("tags", {})):
                 client.post(line["url"], content=json.dumps(line["request"]), extensions={"line": line})
-    _clock.now = None
+    clock.now = None
     assert cachebill.flush(60)

@@ -23,7 +23,7 @@ def switch_options(handler: Handler) -> Handler:
         default=float(to_usd(DAILY_CAP)),
         show_default=True,
         metavar="USD",
-        help="The most that pings may cost in a day.",
+        help="The most that pings may cost in a day, over all processes of the ledger.",
     )
     @click.option("--pin", metavar="UPSTREAM", help="Keep a router on this upstream, with fallbacks off.")
     @click.option("--effort", type=click.Choice(SCALE), help="Set the reasoning effort of every call.")

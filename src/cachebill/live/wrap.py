@@ -44,7 +44,7 @@ def wrap(client: Client, **options: Unpack[Options]) -> Client:
     record: a file to append an exchange log to, with prompts and answers.
     provider: whose prices and cache rules apply, where the URL does not tell.
     optimize, stable_tools, keep_warm, pin, effort: the switches that edit requests.
-    keep_warm_cap: the most USD that this process spends on keep-warm pings in a day.
+    keep_warm_cap: the most USD that all processes of the ledger spend on keep-warm pings in a day.
     """
     sdk = sdk_of(client)
     options.setdefault("provider", sdk.provider)

@@ -99,6 +99,12 @@ def test_autopilot_on_several_workers_shares_what_it_learns(replay):
     assert many == pytest.approx(one, rel=0.01)
 
 
+@pytest.mark.parametrize("host", [ANTHROPIC, OPENAI], ids=lambda host: host.model)
+def test_autopilot_on_several_workers_does_not_spoil_good_markers(replay, host):
+    costs = replay(host, conversation(host, 30), "--workers", "8")
+    assert costs["autopilot"] <= 1.001 * costs["as-sent"]
+
+
 def test_only_a_workers_own_parallel_calls_are_held(replay):
     asks = questions(ANTHROPIC, 8, gap=0.05, marks={0: 300})
     one, many = (replay(ANTHROPIC, asks, "--workers", count) for count in ("1", "16"))
