@@ -53,7 +53,7 @@ def close_the_loop(cli, program, session, kind):
     print(f"saved {saved:.3f}, later audit {reported:.3f}, {advice['settings']!s:.60}")
     assert low <= saved <= high
     assert abs(saved - forecast) <= forecast / 5
-    assert abs(reported - saved) <= saved / 10
+    assert abs(reported - saved) <= saved / 100
 
 
 @pytest.mark.parametrize("shape", [even, uneven])

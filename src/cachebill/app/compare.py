@@ -11,7 +11,9 @@ from cachebill.app.report import CAVEAT_KEYS, Breakdown, Sums
 from cachebill.billing.currency import Converter
 from cachebill.cache.profile.charges import Charges
 from cachebill.cache.profile.comparison import FEWEST_CONVERSATIONS, Effects, Sample, effects, sample_of
+from cachebill.cache.profile.context import Step
 from cachebill.cache.profile.steps import steps_of
+from cachebill.cache.simulate.compactions import is_summary_call
 from cachebill.core.content import Part
 from cachebill.core.errors import InputError
 from cachebill.core.money import Money
@@ -113,13 +115,22 @@ def _side(
     charges = Charges[bool](lambda call: id(call) in chosen or None)
     samples: list[Sample] = []
     numbers: dict[Hashable, int] = {}
+    latest: dict[int, tuple[Step, Sample]] = {}  # by context
     for step in steps_of(with_history(traffic, selection, chosen), charges.close):
         charges.add(step)
         call = step.call
         if id(call) in chosen and call.cost is not None and (call.cost or step.prompt):
             # A session holds its subagents, and calls whose log shows no conversation.
             key = call.session or (step.context.number if call.is_comparable else -len(samples) - 1)
-            samples.append(sample_of(call, numbers.setdefault(key, len(numbers))))
+            sample = sample_of(call, numbers.setdefault(key, len(numbers)))
+            last = latest.get(step.context.number)
+            if last and is_summary_call(last[0], step):
+                # A summary is overhead and no work, so it counts as one call with the next.
+                last[1].cost, last[1].tokens = last[1].cost + sample.cost, last[1].tokens + sample.tokens
+                last[1].prompt, sample = sample.prompt, last[1]
+            else:
+                samples.append(sample)
+            latest[step.context.number] = step, sample
     breakdown = Breakdown(traffic, selection, CAVEAT_KEYS, converter)
     notes += [f"{name}: {note}" for note in breakdown.caveats() if "subscription" not in note]
     context = sum(one.prompt for one in samples) // (len(samples) or 1)

@@ -12,7 +12,7 @@ from cachebill.views.apply import proposal_lines, undone_lines
 from cachebill.views.terminal import paragraph, show
 
 _NOTHING = (
-    "Nothing to apply: no setting of Claude Code or Codex would save enough on these calls. "
+    "Nothing to apply: on these calls, the audit recommends no {}setting for Claude Code or Codex. "
     "`cachebill audit` also shows the advice that is no setting."
 )
 
@@ -57,7 +57,7 @@ def command(
     if made:
         show(paragraph("Start a new session for it to take effect. `cachebill apply --undo` takes it back."))
     elif not shown:
-        show(paragraph(_NOTHING))
+        show(paragraph(_NOTHING.format("such " if kinds else "")))
 
 
 def _reason_to_pass(proposal: Proposal, is_named: bool, yes: bool) -> str:

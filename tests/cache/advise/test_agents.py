@@ -258,3 +258,17 @@ def test_a_call_that_is_recorded_twice_keeps_its_results_and_can_turn_out_to_be_
         ("provider_miss", 1),
     ]
     assert cachebill.audit(home / "log.jsonl").total.calls == 3
+
+
+def test_a_summary_call_is_not_taken_for_more_work(home, cli):
+    def recorded(name, sent, minute):
+        usage = {"input_tokens": sent, "output_tokens": 90}
+        record = {"type": "token_usage_record", "payload": {"response_id": name, "usage": usage}}
+        return [line | {"late": 60 * minute} for line in (RESULT, record)]
+
+    compacted = {"replacement_history": ["x" * 9000], "compaction_response_id": "d"}
+    lines = [{"type": "turn_context", "payload": {"model": "gpt-5.5"}}, *recorded("a", 80_000, 0)]
+    lines += [*recorded("b", 80_010, 1), *recorded("c", 80_020, 10), *recorded("d", 80_030, 11)]
+    findings_of(home, [*lines, {"type": "compacted", "payload": compacted}, *recorded("e", 12_000, 12)], {})
+    result = json.loads(cli("compare", "log.jsonl", "--at", "2026-12-01T00:05", "--json").stdout)
+    assert (result["before"]["calls"], result["after"]["calls"], float(result["volume_usd"])) == (2, 3, 0)

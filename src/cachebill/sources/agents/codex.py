@@ -28,6 +28,7 @@ _LINE_TYPES = ("session_meta", "turn_context", "event_msg", "response_item", "to
 # A replay is written in one go. No model answers within this many seconds of it.
 _BURST = 1.0
 _PARTS = {"user": Part.USER, "assistant": Part.ASSISTANT, "developer": Part.INSTRUCTIONS}
+_BYTES_PER_TOKEN = 4
 _REMEMBERED = 32  # response ids; a repeat follows its original closely
 
 
@@ -173,9 +174,13 @@ class Rollout(Struct, gc=False):
         self.hint, self.asked_items = Cause.COMPACTED, None
         if not log.fingerprinter:
             return None
-        self.added = [Item(Part.SUMMARY, len(payload.replacement_history or payload.message))]
-        is_its_call = self.recorded and self.recorded.response_id == payload.compaction_response_id
-        return self.recorded if is_its_call and len(payload.message) > len('""') else None
+        size = len(payload.replacement_history or payload.message)
+        self.added = [Item(Part.SUMMARY, size)]
+        if not (call := self.recorded) or call.response_id != payload.compaction_response_id:
+            return None
+        if 0 < (written := _BYTES_PER_TOKEN * call.tokens.output) < size:  # the rest is sent again with it
+            self.added = [Item(Part.SUMMARY, written), Item(Part.USER, size - written)]
+        return call if len(payload.message) > len('""') else None
 
     def _take(self, log: Log, line: _Line, payload: _Payload) -> None:
         if payload.role == "user" or (payload.type or "").endswith("_output"):
