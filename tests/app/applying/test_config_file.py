@@ -109,9 +109,10 @@ SERVERS = [
     st.integers(0, 5),
     st.sampled_from(["\n", "\r\n"]),
     st.sampled_from(["", "#:schema config.json\n"]),
+    st.booleans(),
 )
-def test_toml(home, root, tables, server, place, newline, directive):
-    plain = directive + "\n".join([*root, *tables[:place], server, *tables[place:], ""])
+def test_toml(home, root, tables, server, place, newline, directive, ends_line):
+    plain = directive + "\n".join([*root, *tables[:place], server, *tables[place:]]) + "\n" * ends_line
     text, expected = plain.replace("\n", newline), tomllib.loads(plain) | {"limit": 90000}
     expected["mcp_servers"]["docs"].setdefault("disabled_tools", []).append("find")
     change = {"limit": 90000, "mcp_servers": {"docs": {"disabled_tools": ["find"]}}}

@@ -20,6 +20,8 @@ def spelling(text: str, path: Sequence[str | int]) -> str:
 
 
 def put(text: str, path: Sequence[str | int], spelled: str) -> str:
+    if text and not text.endswith("\n"):
+        return put(f"{text}\n", path, spelled)[:-1]
     document, key = tomlkit.parse(text), path[-1]
     parent = _at(document, path[:-1])
     if len(path) == 1 and key not in document:
@@ -36,6 +38,8 @@ def put(text: str, path: Sequence[str | int], spelled: str) -> str:
 
 
 def remove(text: str, path: Sequence[str | int]) -> str:
+    if not text.endswith("\n"):
+        return remove(f"{text}\n", path)[:-1]
     document = tomlkit.parse(text)
     del _at(document, path[:-1])[path[-1]]
     return document.as_string()
