@@ -26,7 +26,8 @@ _SEEN = "cachebill"
 
 def library_of(thing: object) -> ModuleType | None:
     """httpx or httpx2, if `thing` is an instance of one of its classes."""
-    return _library_of_class(type(thing))
+    own: type = type(thing)
+    return _library_of_class(own)
 
 
 @cache

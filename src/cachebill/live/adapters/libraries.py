@@ -83,7 +83,7 @@ def _is_metered(transport: object, depth: int = _DEEPEST_TRANSPORT) -> bool:
     if isinstance(transport, httpx_adapter.Transport):
         return True
     members = getattr(transport, "__dict__", {}).values() if depth else ()
-    return any(_is_metered(inner, depth - 1) for inner in members if _is_transport(type(inner)))
+    return any(_is_metered(inner, depth - 1) for inner in members if _is_transport(inner.__class__))
 
 
 @cache
