@@ -34,7 +34,7 @@ def _line(size: str, row: Row) -> str:
 
 
 def _run(name: str, size: str, peers: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         bench = Bench(Path(scratch), peers, SIZES[size])
         bench.seal()
         for row in import_module(f"benchmarks.bench_{name}").run(bench):

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import httpx
@@ -17,7 +18,8 @@ from support.provider import Reply
 from support.spenders import REQUEST, client_for, spend, spend_at
 
 import cachebill
-from cachebill.live.runtime import allowance
+from cachebill.ledger.leases import Lease
+from cachebill.live.runtime import allowance, budget_keeper
 
 TEN_CALLS = "0.016"
 
@@ -183,7 +185,18 @@ import os; os._exit(0)
         result = subprocess.run(
             [sys.executable, "-c", script], env=environment, capture_output=True, timeout=30
         )
-    assert result.stdout.split() == [b"5", b"3"]
+    assert result.stdout.split() == [b"5", b"3"] and b"budgets are not enforced" in result.stderr
+
+
+def test_a_slow_ledger_is_not_away_while_it_answers(provider, configure, monkeypatch):
+    def slow(step):
+        return lambda *args: time.sleep(1.1) or step(*args)
+
+    monkeypatch.setattr(budget_keeper, "_AWAY_SECONDS", 2)
+    for name in ("write", "others"):
+        monkeypatch.setattr(Lease, name, slow(getattr(Lease, name)))
+    configure("budgets = [{daily_usd = 0.001, enforce = true}]")
+    assert spend(client_for(provider.url), 5) == 1
 
 
 def test_the_proxy_refuses_in_a_way_that_no_sdk_retries(provider, configure, home):

@@ -26,6 +26,7 @@ _LEASE_SECONDS = 30
 _IDLE_SECONDS = 30  # after which a limit's lease is given back
 _AWAY_SECONDS = 3  # without an answer, after which calls go through
 _FLUSH_SECONDS = 1
+_NOT_ENFORCED = "budgets are not enforced"
 _SPARE_PARTS = 20  # besides what its calls need, a process leases this fraction of what is free
 _WAITING_PAUSE, _PAUSE, _LONGEST_PAUSE = 0.1, 1, 5
 
@@ -60,6 +61,17 @@ class BudgetKeeper:
 
     def has_ledger(self) -> bool:
         return time.monotonic() < self._away_from
+
+    def is_enforcing(self) -> bool:
+        """For a call that is about to go. The thread may still be waiting, and then has nothing to report."""
+        if not (has_ledger := self.has_ledger()) and self._away_from > -inf:
+            faults.report(_NOT_ENFORCED, f"the ledger has been locked or silent for {_AWAY_SECONDS} s")
+        return has_ledger
+
+    def _note_answer(self) -> None:
+        """A busy ledger is not away while it answers, however long all the steps take."""
+        if self.has_ledger():
+            self._away_from = time.monotonic() + _AWAY_SECONDS
 
     def ask(self) -> None:
         self._wake.set()
@@ -100,7 +112,7 @@ class BudgetKeeper:
                 if not isinstance(error, LedgerLocked):
                     self._away_from = -inf
                 if not self.has_ledger():
-                    faults.report("budgets are not enforced", error)
+                    faults.report(_NOT_ENFORCED, error)
             with lock:
                 if not self._allowances:
                     self._thread, self._away_from = None, inf
@@ -110,7 +122,8 @@ class BudgetKeeper:
             pause = max(_WAITING_PAUSE, took) if is_awaited else min(_LONGEST_PAUSE, max(_PAUSE, 20 * took))
 
     def _exchange(self, began: float) -> None:
-        stored = self._store_calls()
+        if stored := self._store_calls():
+            self._note_answer()
         with lock:
             self._drop_idle(stored)
             wanted = {one: _wanted(one) for one in self._allowances.values()}
@@ -125,9 +138,14 @@ class BudgetKeeper:
         )
         with self._meter.delivery.ledger() as ledger:
             self._lease.write(ledger, json.encode(note).decode() if note.leases else "")
+            self._note_answer()
             # Leases before spend: a call is stored before its lease is lowered, so none is missed.
             others = self._held_by_others(ledger, addresses)
-            spent = dict(_spent(ledger, [scope for scope in leases if scope]))
+            self._note_answer()
+            spent = {}
+            for scope, cost in _spent(ledger, [scope for scope in leases if scope]):
+                spent[scope] = cost
+                self._note_answer()
         with lock:
             for one, amount in wanted.items():
                 assert one.scope

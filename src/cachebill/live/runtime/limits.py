@@ -57,7 +57,7 @@ class Limits:
                 keeper.destinations.add(urlsplit(exchange.url).netloc.rpartition("@")[2])
                 tags = {one.scope.key: one.scope.value for one in blocks.get() if one.scope}
                 exchange.tags = (exchange.tags or {}) | tags
-                return Reservation(allowances, *estimates, keeper.has_ledger, keeper.ask, received_at.get())
+                return Reservation(allowances, *estimates, keeper.is_enforcing, keeper.ask, received_at.get())
         return None
 
     def _rows_for(self, call: Call) -> Iterator[Allowance]:
