@@ -7,7 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.logs import answer, assistant_line, exchange, user_line, write
 from support.reference_cache import ANTHROPIC, GEMINI, OPENAI, OPENAI_OLD
@@ -157,6 +157,7 @@ def _odd_log(steps, as_bodies):
 
 @settings(max_examples=150)
 @given(_STEPS.filter(bool), st.booleans())
+@example([([], (0, 0, 1, 0), False)] * 3 + [([], (0, 0, 1, 0), True)], True)
 def test_rows_add_up_exactly_whatever_the_counts(steps, as_bodies):
     with tempfile.TemporaryDirectory() as folder:
         profile = cachebill.profile(write(Path(folder, "log.jsonl"), *_odd_log(steps, as_bodies)))

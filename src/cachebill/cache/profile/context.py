@@ -114,7 +114,7 @@ class Context(Struct, eq=False):
                 thinks_at = at if thinks_at is None else thinks_at
             else:
                 others[at] = item.size
-        if self.last is None:
+        if self.last is None or not items:  # a repeated request adds nothing
             return shares(tokens, [item.size for item in items])
         density, made, spoken, rest = self.density, self.last.tokens, sum(said), sum(others)
         expected, hidden = spoken * density, 0
