@@ -196,9 +196,18 @@ def test_one_call_is_explained_block_by_block(cli):
 
 @pytest.mark.parametrize(
     ("usd", "text"),
-    [("0", "0.00"), ("0.00000012", "0.00000012"), ("-0.5", "-0.5000"), ("1e12", "1,000,000,000,000.00")],
+    [
+        ("0", "0.00"),
+        ("0.00000012", "0.00000012"),
+        ("0.0134", "0.013"),
+        ("0.05", "0.05"),
+        ("0.0999", "0.10"),
+        ("0.6708", "0.67"),
+        ("-0.5", "-0.50"),
+        ("1e12", "1,000,000,000,000.00"),
+    ],
 )
-def test_amounts_never_hide_a_cost(usd, text):
+def test_amounts_are_short_and_never_hide_a_cost(usd, text):
     assert figures.amount(from_usd(usd)) == text
 
 

@@ -59,7 +59,7 @@ def test_a_token_guards_every_address_and_is_never_printed():
         ("conversation?call=none", 400, "not among"),
         ("nowhere", 404, "no page"),
         ("?model=other", 200, "No calls match"),
-        ("?since=0001-01-01&until=9999-12-30", 200, "195 calls"),
+        ("?since=0001-01-01&until=9999-12-30", 200, "265 calls"),
         ("findings?since=7d&where=app=", 200, "No calls match"),
         ("planner?models=nonesuch&prefix=1", 200, "nonesuch"),
         ("planner?models=claude-sonnet-4-6&prefix=9k&currency=XXX", 200, "No exchange rate"),

@@ -72,8 +72,8 @@ class CallView:
             "Made at": call.call_site + (call.function and f", in {call.function}"),
             "Trace": call.trace_id,
             "Read from": call.file and f"{call.file}:{call.line}",
-            "Computed": cost_mark(call) + self.money(call.computed, call),
-            "Reported": "" if call.reported is None else self.money(call.reported, call),
+            "Computed": cost_mark(call) + self._precise(call.computed, call),
+            "Reported": "" if call.reported is None else self._precise(call.reported, call),
             "Difference": why_costs_differ(call),
             "Expected read": "" if call.expected_read is None else f"{call.expected_read:,} tokens",
             "Miss": self._miss(call),
@@ -116,6 +116,11 @@ class CallView:
 
     def money(self, money: Money | None, call: Call) -> str:
         return figures.money(self._convert(money, call), self._currency)
+
+    def _precise(self, money: Money | None, call: Call) -> str:
+        if money is None:
+            return figures.money(money)
+        return f"{figures.precise(self._convert(money, call))} {self._currency}"
 
     def _convert(self, money: Money | None, call: Call) -> Money | None:
         return money and self._converter.convert(money, rate_day(call))

@@ -15,12 +15,18 @@ TOKEN_LABELS = {
 }
 
 
-def amount(money: Money | None) -> str:
-    """Cents, or four decimals below 1; an amount that is not zero never looks like zero."""
+def amount(money: Money | None, digits: int = 2) -> str:
+    """Cents, and more decimals only where those would show fewer significant `digits`: 4.00, 0.67, 0.0045."""
     if money is None:
         return UNKNOWN
-    decimals = max(4, 1 - to_usd(money).adjusted()) if 0 < abs(money) < USD else 2
-    return f"{to_usd(money).quantize(Decimal(1).scaleb(-decimals), context=EXACT):,f}"
+    decimals = max(2, digits - 1 - to_usd(money).adjusted()) if 0 < abs(money) < USD else 2
+    text = f"{to_usd(money).quantize(Decimal(1).scaleb(-decimals), context=EXACT):,f}"
+    return text.removesuffix("0") if decimals == 3 else text
+
+
+def precise(money: Money | None) -> str:
+    """For amounts that are checked against each other, where a small difference matters."""
+    return amount(money, digits=4)
 
 
 def money(value: Money | None, currency: str = "USD") -> str:

@@ -19,7 +19,7 @@ from cachebill.catalog.price_rows import FEES, MILLION, PER, Price
 from cachebill.core.money import Money, to_usd
 from cachebill.core.usage import TOKEN_KINDS
 from cachebill.views.data import Record, money_text
-from cachebill.views.figures import UNKNOWN, amount, plural
+from cachebill.views.figures import UNKNOWN, plural, precise
 from cachebill.views.terminal import bold, notes, paragraph, table
 from cachebill.views.text import printable
 
@@ -260,7 +260,7 @@ def gap_lines(stating: int, gaps: list[Gap]) -> Iterator[str]:
     differing = sum(len(gap.call_ids) for gap in gaps)
     yield bold(f"{plural(stating, 'call')} with a stated cost; ours is the same for {stating - differing:,}.")
     for gap in gaps:
-        costs = f"stated {amount(gap.reported)}, ours {amount(gap.computed)} USD"
+        costs = f"stated {precise(gap.reported)}, ours {precise(gap.computed)} USD"
         yield from (
             "",
             printable(f"{gap.model} at {gap.provider}, {plural(len(gap.call_ids), 'call')}: {costs}"),

@@ -39,7 +39,7 @@ class ReconciliationView:
         def cells(lines: list[Line]) -> list[str]:
             amounts = _amounts(lines, self._converter)
             mark = {"billed": "~"} if any(line.estimated for line in lines) else {}
-            shown = [mark.get(name, "") + figures.amount(amounts[name]) for name in names]
+            shown = [mark.get(name, "") + figures.precise(amounts[name]) for name in names]
             return [f"{sum(line.calls for line in lines):,}", *shown]
 
         rows = [

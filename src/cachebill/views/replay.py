@@ -51,10 +51,10 @@ def replay_lines(replay: Replay, currency: str) -> list[str]:
 
 def replay_notes(replay: Replay, currency: str) -> list[str]:
     billed = figures.money(_bill(replay, replay.billed), currency)
-    sentences = [f"The real bill for {figures.plural(replay.calls, 'call')} is {billed}."]
+    sentences = [f"As recorded, the cost of {figures.plural(replay.calls, 'call')} is {billed}."]
     if replay.with_prompts and replay.model_error is not None:
         sentences[0] += (
-            f" As sent, the model's input bill differs from the real one by {replay.model_error:+.1%}."
+            f" As sent, the model's input bill differs from the recorded one by {replay.model_error:+.1%}."
         )
     if replay.with_counters:
         sentences.append(
