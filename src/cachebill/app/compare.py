@@ -1,6 +1,6 @@
 """What a change really saved: the calls before it against those after it."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from fractions import Fraction
 
 from msgspec import Struct
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from cachebill.app.history import with_history
 from cachebill.app.report import CAVEAT_KEYS, Breakdown, Sums
+from cachebill.app.selection import condition
 from cachebill.billing.currency import Converter
 from cachebill.cache.profile.charges import Charges
 from cachebill.cache.profile.comparison import FEWEST_CONVERSATIONS, Effects, Sample, effects, sample_of
@@ -83,6 +84,13 @@ def split_at(selection: Selection, moment: float) -> tuple[Selection, Selection]
     if not (selection.since or 0) < moment < (selection.until or float("inf")):
         raise InputError("--at must lie between --since and --until")
     return replace(selection, until=moment), replace(selection, since=moment)
+
+
+def with_conditions(selection: Selection, conditions: Iterable[str]) -> Selection:
+    """Each is KEY=VALUE, and replaces the selection's values of that key."""
+    own = [condition(text) for text in conditions]
+    others = [one for one in selection.where if one[0] not in dict(own)]
+    return replace(selection, where=(*others, *own))
 
 
 def compare(traffic: Traffic, before: Selection, after: Selection, currency: str = "USD") -> Comparison:

@@ -63,7 +63,7 @@ def replay(
         return money if currency == "USD" else converter.convert(money, rate_day(call))
 
     calls, switches, changes = list(traffic.calls(selection)), switches or Switches(), changes or Changes()
-    result = compare_policies(calls, policies, partial(_scenario, switches, workers=workers), convert)
+    result = compare_policies(calls, policies, partial(scenario_for, switches, workers=workers), convert)
     if changes != Changes() or switches.effort:
         target, target_of = (changes.model, changes.provider, changes.tier), None
         if any(target):
@@ -71,11 +71,11 @@ def replay(
 
             target_of = find_targets(calls, *target, result.notes)
         what_if = WhatIf(changes.context, changes.drops_unused_tools, target_of, switches.effort)
-        add_scenario(result, calls, what_if, _scenario(switches, SCENARIO), convert)
+        add_scenario(result, calls, what_if, scenario_for(switches, SCENARIO), convert)
     return result
 
 
-def _scenario(switches: Switches, policy: str, workers: int = 1) -> Scenario:
+def scenario_for(switches: Switches, policy: str, workers: int = 1) -> Scenario:
     """The switches apply to every policy but `as-sent`."""
     if policy == "as-sent":
         return AS_SENT
@@ -131,7 +131,7 @@ class Emission:
         only_pings = Switches(keep_warm=self._switches.keep_warm, daily_cap=self._switches.daily_cap)
         requests = (
             one.request
-            for one in simulate(Recording(calls).requests(), _scenario(only_pings, policy, workers))
+            for one in simulate(Recording(calls).requests(), scenario_for(only_pings, policy, workers))
         )
         sent = {id(request.call): (request.plan, request.time, request.rules) for request in requests}
         chosen = set(map(id, calls))

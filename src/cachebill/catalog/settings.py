@@ -47,15 +47,20 @@ class Settings:
             raise SettingsError(f"{self.path}: in [{name}]: {error}") from None
 
 
-@cache
-def load_settings() -> Settings:
-    """The file in the working folder, else the one in the user's config folder."""
+def settings_files() -> tuple[Path, Path]:
+    """The file in the working folder, and the one in the user's config folder."""
     from platformdirs import user_config_path
 
-    config = user_config_path("cachebill", appauthor=False)
-    for folder in (Path.cwd(), config):
-        if (path := folder / FILE_NAME).is_file():
-            return Settings(_read(path), path, is_local=folder != config)
+    return Path.cwd() / FILE_NAME, user_config_path("cachebill", appauthor=False) / FILE_NAME
+
+
+@cache
+def load_settings() -> Settings:
+    """From the first of `settings_files` that exists."""
+    local, own = settings_files()
+    for path in (local, own):
+        if path.is_file():
+            return Settings(_read(path), path, is_local=path != own)
     return Settings({})
 
 

@@ -50,8 +50,10 @@ def command(
     example = options.is_example()
     if html:
         check_output(html, HTML_REPORT, paths)
-    traffic = options.traffic_from(paths)
+    warnings: list[str] = []
+    traffic = options.traffic_from(paths, also_warn=warnings.append)
     audit = make_audit(traffic, selection, currency)
+    audit.warnings = warnings
     options.warn_of_unknown_keys(traffic, selection)
     if not audit.total.calls:
         show([options.advice_when_empty(paths, selection)], err=output != "text")

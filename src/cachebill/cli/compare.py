@@ -3,8 +3,8 @@
 import click
 from msgspec.structs import replace
 
-from cachebill.app.compare import compare, split_at
-from cachebill.app.selection import condition, make_selection
+from cachebill.app.compare import compare, split_at, with_conditions
+from cachebill.app.selection import make_selection
 from cachebill.cli import options
 from cachebill.core.query import Selection
 from cachebill.views.compare import comparison_lines, comparison_record, write_comparison_csv
@@ -39,7 +39,7 @@ def command(
     if at:
         sides = split_at(selection, make_selection(at, None, selection.zone).since or 0)
     else:
-        sides = _with(selection, before), _with(selection, after)
+        sides = with_conditions(selection, before), with_conditions(selection, after)
     diagnosed = any(side.needs_causes() for side in sides)
     traffic = options.traffic_from(paths, diagnosed, with_content=True)
     result = compare(traffic, *sides, currency)
@@ -51,9 +51,3 @@ def command(
         show(notes(result.notes), err=True)
     else:
         show(comparison_lines(result))
-
-
-def _with(selection: Selection, conditions: tuple[str, ...]) -> Selection:
-    own = [condition(text) for text in conditions]
-    others = [one for one in selection.where if one[0] not in dict(own)]
-    return replace(selection, where=(*others, *own))

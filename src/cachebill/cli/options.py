@@ -13,6 +13,7 @@ from cachebill.views.terminal import reading_progress, warn
 
 T = TypeVar("T")
 Handler: TypeAlias = Callable[..., Any]
+Warn: TypeAlias = Callable[[str], None]
 
 # Passes `paths: tuple[str, ...]`.
 paths_argument = click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(readable=False))
@@ -95,12 +96,14 @@ def listed(values: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, map(str.strip, ",".join(values).split(",")))))
 
 
-def traffic_from(paths: tuple[str, ...], diagnosed: bool = True, with_content: bool = False) -> Traffic:
+def traffic_from(
+    paths: tuple[str, ...], diagnosed: bool = True, with_content: bool = False, also_warn: Warn | None = None
+) -> Traffic:
     """Open the files, or the ledger if there are none."""
     from cachebill.app.traffic import open_traffic
 
-    traffic = with_progress(partial(open_traffic, paths, diagnosed=diagnosed, with_content=with_content))
-    return click.get_current_context().with_resource(closing(traffic))
+    read = partial(open_traffic, paths, diagnosed=diagnosed, with_content=with_content)
+    return click.get_current_context().with_resource(closing(with_progress(read, also_warn)))
 
 
 def totals_from(paths: tuple[str, ...], selection: Selection, by: Sequence[str]) -> Totals:
@@ -110,13 +113,15 @@ def totals_from(paths: tuple[str, ...], selection: Selection, by: Sequence[str])
     return click.get_current_context().with_resource(closing(totals))
 
 
-def with_progress(read: Callable[..., T]) -> T:
+def with_progress(read: Callable[..., T], also_warn: Warn | None = None) -> T:
     """Passes `progress` and `warn`, which write to standard error one after the other."""
     warnings: list[str] = []
     with reading_progress() as progress:
         result = read(progress=progress, warn=warnings.append)
     for warning in warnings:
         warn(warning)
+        if also_warn:
+            also_warn(warning)
     return result
 
 

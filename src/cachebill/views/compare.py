@@ -1,6 +1,6 @@
 """Before against after, for the terminal and for programs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from cachebill.app.compare import Comparison, Side
 from cachebill.core.money import Money
@@ -63,6 +63,12 @@ def verdict(result: Comparison) -> str:
 
 
 def comparison_lines(result: Comparison) -> list[str]:
+    tables = (line for header, rows in comparison_tables(result) for line in ("", *table(header, rows)))
+    return [*map(bold, paragraph(verdict(result))), *tables, *notes(result.notes)]
+
+
+def comparison_tables(result: Comparison) -> Iterator[tuple[list[str], list[list[str]]]]:
+    """Each with its header."""
     currency = result.currency
 
     def amount(money: Money | None) -> str:
@@ -82,16 +88,15 @@ def comparison_lines(result: Comparison) -> list[str]:
         row("Mean context, tokens", lambda side: side.mean_context, figures.count),
         [*row("Hit rate", lambda side: side.sums.usd.hit_rate, figures.percent)[:-1], ""],
     ]
-    lines = [*map(bold, paragraph(verdict(result))), "", *table(["", "Before", "After", "Change"], sides)]
+    yield ["", "Before", "After", "Change"], sides
     if result.effects:
         causes = [[label, amount(getattr(result.effects, name))] for name, label in _EFFECTS.items()]
-        lines += ["", *table(["The bill changed through", currency], causes)]
+        yield ["The bill changed through", currency], causes
     if result.moved:
         moved = [
             [part_name(one.part, one.name), amount(one.before), amount(one.after)] for one in result.moved
         ]
-        lines += ["", *table([f"Parts that moved, {currency} per call", "Before", "After"], moved)]
-    return [*lines, *notes(result.notes)]
+        yield [f"Parts that moved, {currency} per call", "Before", "After"], moved
 
 
 def _shown(result: Comparison, money: Money | None) -> Money | None:

@@ -34,14 +34,22 @@ def advise(
     bill: Money,
 ) -> tuple[list[Share], list[Recommendation]]:
     """`calls` are the selected ones, or with `weights` a sample of them. They are in time order."""
+    calls, weights = with_whole_threads(traffic, selection, calls, weights)
+    times = weights or {}
+    weight = (lambda call: times.get(record_key(call), _NONE).money) if times else None
+    return _advise(calls, findings, Scale(bill, weight))
+
+
+def with_whole_threads(
+    traffic: Traffic, selection: Selection, calls: list[Call], weights: dict[str, Weight] | None
+) -> tuple[list[Call], dict[str, Weight] | None]:
+    """Add the other calls of their threads, without a weight."""
     threads = sorted({call.thread for call in calls if call.thread and not call.prompt})
     if threads and (weights or selection.where or selection.since is not None):
         weights = weights or {record_key(call): Weight() for call in calls}
         history = chain.from_iterable(whole_threads(traffic, selection, threads))
         calls = in_time_order(list({record_key(call): call for call in chain(history, calls)}.values()))
-    times = weights or {}
-    weight = (lambda call: times.get(record_key(call), _NONE).money) if times else None
-    return _advise(calls, findings, Scale(bill, weight))
+    return calls, weights
 
 
 def _advise(

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 _SHOWN = 10
+_SKIPPED = "skipped"
 
 
 class Problems(Struct):
@@ -33,14 +34,19 @@ class Problems(Struct):
     def warnings(self) -> list[str]:
         lines = []
         if self.broken:
-            heading = f"skipped {self.broken:,} broken {'record' if self.broken == 1 else 'records'}:"
+            heading = f"{_SKIPPED} {self.broken:,} broken {'record' if self.broken == 1 else 'records'}:"
             lines.append(_listed(heading, self.examples, self.broken))
         if self.flawed:
             lines.append(_listed("some calls are counted, but without:", self.flaws, self.flawed))
         if names := self.unrecognised:
             others = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-            lines.append(f"skipped, as in no known format: {', '.join(names[:3])}{others}")
+            lines.append(f"{_SKIPPED}, as in no known format: {', '.join(names[:3])}{others}")
         return lines
+
+
+def tells_of_skipped(warning: str) -> bool:
+    """Whether calls may be missing. Such a warning names files and quotes them only after its first colon."""
+    return warning.startswith(_SKIPPED)
 
 
 def _listed(heading: str, examples: list[str], count: int) -> str:
