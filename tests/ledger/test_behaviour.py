@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from support.ledgers import DAY, START, priced_call, prompt_of, varied_calls
 
 from cachebill.app.traffic import FileTraffic
+from cachebill.billing.totals import select
 from cachebill.core.errors import InputError
 from cachebill.core.money import USD
 from cachebill.core.prompt import PromptTree
@@ -175,3 +176,15 @@ def test_notes_are_replaced_and_removed(ledger):
     ledger.write_notes({"a:1": "x", "a:2": "y", "b:1": "z"})
     ledger.write_notes({"a:1": "", "a:2": "'"})
     assert ledger.notes("a:") == {"2": "'"}
+
+
+@pytest.mark.parametrize(
+    "where", [(("session", "s1"),), (("session", "s1"), ("session", "")), (("thread", "t2"),)]
+)
+@pytest.mark.parametrize("span", [(None, None), (START + 1234.5, START + 1.3 * DAY)])
+def test_the_calls_of_some_threads_or_sessions_are_all_found(ledger, where, span):
+    calls = [replace(call, thread=f"t{number % 3}") for number, call in enumerate(varied_calls(200, days=2))]
+    ledger.add(calls)
+    selection = Selection(*span, where)
+    expected = [call.id for call in select(ledger.calls(Selection()), selection)]
+    assert expected and [call.id for call in ledger.calls(selection)] == expected

@@ -19,7 +19,7 @@ from cachebill.core.tally import value_reader
 from cachebill.ledger.anchors import Posting
 from cachebill.ledger.entry import COLUMNS, FORMAT, NEVER_WAITS, Entry, decode_entry, is_untimed
 from cachebill.ledger.measures import MEASURES, Measures, add_up, measures_of, negated
-from cachebill.ledger.rollups import DAY, GRAINS, MAIN, TAG_PREFIX, Cube, TimeSpan, cubes_with
+from cachebill.ledger.rollups import DAY, GRAINS, HOUR, MAIN, TAG_PREFIX, Cube, TimeSpan, cubes_with
 from cachebill.ledger.sqlite.file import MIGRATING, SqliteFile
 from cachebill.ledger.store import FIRST_PAGE, PAGE, Filters, Periods, Span, Sums, Upgrade
 
@@ -99,10 +99,21 @@ class SqliteStore(SqliteFile):
     def pages(self, since: float, until: float, filters: Filters) -> Iterator[list[Entry]]:
         chosen, values = _filter(None, filters)
         condition = f"(moment, serial) > (?, ?) AND moment < ? {chosen} ORDER BY moment, serial LIMIT ?"
-        after, size = (since, 0), FIRST_PAGE
-        while page := self._entries(condition, *after, until, *values, size):
-            after, size = (page[-1].moment, page[-1].serial), min(2 * size, PAGE)
-            yield page
+        size = FIRST_PAGE
+        for start, end in self._spans_with(since, until, filters):
+            after = start, 0
+            while page := self._entries(condition, *after, end, *values, size):
+                after, size = (page[-1].moment, page[-1].serial), min(2 * size, PAGE)
+                yield page
+
+    def _spans_with(self, since: float, until: float, filters: Filters) -> list[Span]:
+        """Threads and sessions have no index, but their sums tell which hours to search."""
+        if not (key := next((key for key in ("thread", "session") if all(filters.get(key, [""]))), None)):
+            return [(since, until)]
+        sql = f"""SELECT DISTINCT start FROM rollups WHERE cube = ? AND grain = {HOUR}
+            AND start > ? AND start < ? AND cell {_IN_LIST} ORDER BY start"""
+        hours = self._query(sql, key, since - HOUR, until, _json(filters[key]))
+        return [(max(start, since), min(start + HOUR, until)) for (start,) in hours]
 
     def waiting(self, engine: int, count: int) -> list[Entry]:
         condition = f"engine < {NEVER_WAITS} AND engine < ? ORDER BY engine, moment, serial LIMIT ?"
