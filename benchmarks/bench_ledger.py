@@ -16,10 +16,10 @@ from cachebill.core.usage import Tokens, Usage
 from cachebill.dashboard.queries.overview import make_overview
 from cachebill.ledger.open import open_ledger
 
-_MODELS = ("claude-sonnet-4-5", "claude-opus-4-5", "claude-haiku-4-5")
+MODELS = ("claude-sonnet-4-5", "claude-opus-4-5", "claude-haiku-4-5")
 _MONTH = "2026-10"
-_START = datetime(2026, 9, 30, 12, tzinfo=UTC).timestamp()
-_SECONDS = 32 * 86400
+START = datetime(2026, 9, 30, 12, tzinfo=UTC).timestamp()
+SECONDS = 32 * 86400
 _CUSTOMERS = 1000
 _ZONES = ("UTC", "Europe/Berlin", "Asia/Kolkata")
 
@@ -65,9 +65,9 @@ def made_up_calls(count: int) -> Iterator[Call]:
         tokens = Tokens(bits(8), 0 if missed else bits(16), bits(16 if missed else 10), 0, bits(10))
         call = Call(
             f"{bits(128):032x}",
-            _START + number * _SECONDS / count,
+            START + number * SECONDS / count,
             "anthropic",
-            choose.choice(_MODELS),
+            choose.choice(MODELS),
             Usage(tokens),
             source="live",
             response_id=f"msg_{bits(96):024x}",

@@ -1,6 +1,14 @@
+import re
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.dashboard import CHROMIUM, running_dashboard
+
+
+@pytest.fixture(scope="module")
+def claude_code(unpacked):
+    with running_dashboard(unpacked("claude-code")) as dashboard:
+        yield dashboard.url
 
 
 @pytest.fixture(scope="module")
@@ -24,11 +32,18 @@ def visit(browser):
     """Open a page. The test fails on any console error, and on any request to somewhere else."""
     faults, contexts = [], []
 
-    def open_page(url, **options):
-        home = url if url.startswith("file:") else url[: url.index("/", len("http://")) + 1]
+    def open_page(url, expected_status=None, **options):
+        home = url if url.startswith("file:") else url[: url.index("/", len("https://")) + 1]
         contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        # A page may poll once more after its test has stopped the server.
+        expected = re.compile(f"responded with a status of {expected_status}|net::ERR_(CONNECTION|EMPTY)")
+
+        def on_console(message):
+            if message.type == "error" and not expected.search(message.text):
+                faults.append(message.text)
+
+        page.on("console", on_console)
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
         page.on("request", lambda request: request.url.startswith(home) or faults.append(request.url))

@@ -7,23 +7,13 @@ import re
 import pytest
 from playwright.sync_api import expect
 from support import logs
+from support.browsing import PHONE, go, shown
 from support.dashboard import running_dashboard
 
 from cachebill.app.auditing.audit import EXAMPLE
-from cachebill.core.money import from_usd
-from cachebill.views.figures import amount
+from cachebill.views.figures import plural
 
-PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
 MARKUP = "<img src=x onerror=alert(1)>\"'</script></title>&amp;{{7*7}}"
-
-
-def shown(usd):
-    return amount(from_usd(usd))
-
-
-def go(page, view):
-    page.get_by_role("navigation").get_by_role("link", name=view).click()
-    expect(page.get_by_role("heading", level=1, name=view)).to_be_visible()
 
 
 def fits_the_screen(page):
@@ -33,7 +23,7 @@ def fits_the_screen(page):
 def walk_through(page):
     expect(page.locator("#to-save:not([aria-busy])")).to_be_visible()
     assert fits_the_screen(page)
-    for view in ("Findings", "Policies", "Planner", "Conversations"):
+    for view in ("Profile", "Compaction", "Findings", "Policies", "Compare", "Planner", "Conversations"):
         go(page, view)
         assert fits_the_screen(page), view
     page.locator("tbody a").first.click()
@@ -48,6 +38,90 @@ def test_the_overview_shows_the_audits_figures(visit, example, cli):
     expect(page.locator("#to-save .figure")).to_contain_text(shown(audit["saving_usd"]))
     expect(page.locator(".spend .column")).to_have_count(5)
     expect(page.locator(".split h2")).to_have_text(["By model", "By app", "By customer"])
+
+
+def test_recommendations_come_first_each_with_something_to_copy(visit, example, cli):
+    advice = json.loads(cli("audit", "--example", "--json").stdout)["recommendations"]
+    page = visit(example, permissions=["clipboard-read", "clipboard-write"])
+    expect(page.locator("main .card").first).to_have_id("recommendations")
+    rows = page.locator(".recommendation")
+    expect(rows.locator(".figure")).to_have_text([f"{shown(one['saving_usd'])} USD" for one in advice])
+    page.locator("#recommendations summary").click()
+    copied = []
+    for row in rows.all():
+        row.get_by_role("button").last.click()
+        expect(row.get_by_role("button").last).to_have_text("Copied")
+        copied.append(page.evaluate("navigator.clipboard.readText()"))
+    assert copied[:2] == [advice[0]["change"], "cachebill proxy --stable-tools"]
+    assert list(map(json.loads, copied[2:])) == [one["settings"] for one in advice[2:]]
+    rows.nth(1).get_by_role("link", name="Why").click()
+    expect(page.locator(".finding:target")).to_contain_text("tool_order")
+
+
+def test_the_flame_graph_opens_by_part_and_by_tool(visit, example, cli):
+    rows = json.loads(cli("profile", EXAMPLE, "--json").stdout)["rows"]
+    dearest = next(row for row in rows if row["part"] == "tool_result")
+    tool, cost = dearest["name"], shown(dearest["cost_usd"])
+    page = visit(f"{example}profile")
+    frame = page.locator(".frame:visible")
+    frame.locator(".flame a", has_text="Tool results").first.click()
+    expect(frame.locator("h2")).to_contain_text("The whole bill / Tool results")
+    expect(frame.locator("tbody tr").first).to_have_text(re.compile(rf"{tool}.*{cost}", re.DOTALL))
+    page.go_back()
+    expect(frame.locator("h2")).not_to_contain_text("/")
+    frame.get_by_role("link", name="By tool").click()
+    frame.locator("tbody").get_by_role("link", name=tool).click()
+    expect(frame.locator("tbody tr", has_text="Tool results")).to_contain_text(cost)
+
+
+def test_the_curve_of_the_bill_is_that_of_replays_with_each_threshold(visit, example, cli):
+    page = visit(f"{example}compaction?where=app=restocking")
+    expect(page.locator(".curve circle.best")).to_have_count(1)
+    page.get_by_text("As a table").click()
+    for row in (page.locator("tbody tr").first, page.locator("tbody tr").last):
+        options = (
+            "--where",
+            "app=restocking",
+            "--compact-at",
+            row.locator("th").inner_text().replace(",", ""),
+        )
+        scenario = json.loads(cli("replay", EXAMPLE, "--json", *options).stdout)["policies"][-1]
+        expect(row.locator("b")).to_have_text(shown(scenario["cost_usd"]))
+
+
+def test_a_conversation_shows_its_context_and_the_suggested_compactions(visit, example, cli):
+    advice = json.loads(cli("audit", "--example", "--json").stdout)["recommendations"]
+    saving = next(one["saving_usd"] for one in advice if one["kind"] == "compact")
+    page = visit(f"{example}conversations?q=restocking")
+    page.locator("tbody a").first.click()
+    expect(page.locator(".held .column")).to_have_count(70)
+    expect(page.locator(".context .legend")).to_contain_text("tool results")
+    marks = plural(page.locator(".held .suggested").count(), "compaction")
+    expect(page.locator(".context p")).to_contain_text(
+        f"{marks} in this conversation and save {shown(saving)}"
+    )
+
+
+def test_before_and_after_are_those_of_the_command(visit, example, cli):
+    def saving(*options):
+        return shown(json.loads(cli("compare", "--example", "--json", *options).stdout)["saving_usd"]).lstrip(
+            "-"
+        )
+
+    page = visit(f"{example}compare?where=app=support")
+    page.get_by_label("Time of the change").fill("2026-10-07")
+    page.get_by_role("button", name="Compare by time").click()
+    expect(page.locator("#verdict h2")).to_contain_text(
+        saving("--at", "2026-10-07", "--where", "app=support")
+    )
+    page.locator("select[name=before]").select_option("customer=acme")
+    page.locator("select[name=after]").select_option("customer=globex")
+    page.get_by_role("button", name="Compare by tag").click()
+    sides = ("--before", "customer=acme", "--after", "customer=globex")
+    expect(page.locator("#verdict h2")).to_contain_text(saving(*sides, "--where", "app=support"))
+    page.get_by_label("Time of the change").fill("soon")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("Cannot read the date")
 
 
 def test_findings_rank_by_saving_and_lead_to_their_calls(visit, example):
@@ -87,8 +161,8 @@ def test_a_conversation_shows_pauses_and_answers_to_mouse_and_keys(visit, exampl
 def test_policies_are_those_of_the_replay(visit, example, cli):
     replay = json.loads(cli("replay", EXAMPLE, "--json").stdout)["policies"]
     page = visit(f"{example}policies")
-    expect(page.locator("tbody th b")).to_have_text([row["policy"] for row in replay])
-    expect(page.locator("tbody td b")).to_have_text([shown(row["cost_usd"]) for row in replay])
+    expect(page.locator("#policy-table th b")).to_have_text([row["policy"] for row in replay])
+    expect(page.locator("#policy-table td b")).to_have_text([shown(row["cost_usd"]) for row in replay])
 
 
 def test_filters_live_in_the_address_and_reach_every_view_and_the_csv(visit, example, cli):
@@ -114,28 +188,17 @@ def test_filters_live_in_the_address_and_reach_every_view_and_the_csv(visit, exa
     expect(page.locator("main")).to_contain_text("volatile_value")
 
 
-def test_the_planner_draws_its_curve_and_explains_bad_input(visit, example):
-    page = visit(f"{example}planner")
-    for label, text in {
-        "Shared prefix": "50000",
-        "Growth per turn": "500",
-        "Conversations a day": "",
-    }.items():
-        page.get_by_label(label).fill(text)
-    page.get_by_role("button", name="Calculate").click()
-    expect(page.locator(".plans")).to_contain_text(re.compile(r"0\.34\d* USD instead of 1\.57 USD"))
+def test_the_planner_draws_the_curve_of_a_conversation(visit, example):
+    page = visit(f"{example}planner?models=claude-sonnet-4-6&prefix=50000&turns=10&growth=500")
+    expect(page.locator(".plans")).to_contain_text("0.34 USD instead of 1.57 USD")
     expect(page.locator("polyline")).to_have_count(2)
-    page.get_by_label("Turns in each").fill("-3")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("Turns must be from 1")
-    expect(page.get_by_label("Shared prefix")).to_have_value("50000")
 
 
 def test_the_keyboard_reaches_the_views(visit, example):
     page = visit(example)
     for key in ("Tab", "Tab", "Tab", "Enter"):
         page.keyboard.press(key)
-    expect(page.get_by_role("heading", level=1)).to_have_text("Findings")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Profile")
 
 
 def test_dark_follows_the_system(visit, example):
@@ -202,19 +265,13 @@ def test_users_text_stays_text(visit, cli, home):
 def test_the_file_works_on_its_own(visit, cli, home):
     cli("audit", "--example", "--html", "report.html")
     page = visit((home / "report.html").as_uri())
-    for view in ("Overview", "Conversations", "Policies", "Findings"):
+    expect(page.locator(".recommendation").first).to_be_in_viewport()
+    page.locator(".frame:visible tbody a").first.click()
+    expect(page.locator(".frame:visible h2")).to_contain_text("The whole bill /")
+    for view in ("Overview", "Profile", "Compaction", "Conversations", "Policies", "Compare", "Findings"):
         go(page, view)
     finding = page.locator("#finding-2")
     finding.locator("summary").click()
     finding.locator("tbody a").first.click()
     expect(page.locator(".call:visible").last).to_contain_text("The tools changed order")
     expect(page.locator(".call:visible").last).to_be_in_viewport()
-
-
-def test_a_browser_gives_the_token_once(browser):
-    with running_dashboard("--example", "--token", "pass word") as dashboard, browser.new_page() as page:
-        page.goto(f"{dashboard.url}policies?currency=EUR")
-        page.get_by_label("Token").fill("pass word")
-        page.keyboard.press("Enter")
-        expect(page.locator("thead")).to_contain_text("EUR")
-        go(page, "Findings")

@@ -15,9 +15,10 @@ from cachebill.billing.totals import combined
 from cachebill.cache.diagnose.conversations import find_conversations
 from cachebill.core.query import Selection
 from cachebill.dashboard.pages import charts
-from cachebill.dashboard.queries import analysis
+from cachebill.dashboard.queries import conversations
 from cachebill.dashboard.queries.feed import Feed
 from cachebill.dashboard.queries.overview import make_overview
+from cachebill.dashboard.queries.sample import newest
 
 
 @pytest.mark.parametrize(("days", "unit"), [(1, "hour"), (20, "day"), (300, "week"), (2000, "month")])
@@ -46,19 +47,18 @@ def test_the_overview_never_asks_for_calls():
     assert make_overview(TotalsOnly(), Selection(), "EUR").total.calls == 100
 
 
-def test_an_analysis_of_too_many_calls_takes_the_newest_and_says_so(monkeypatch):
-    monkeypatch.setattr(analysis, "MOST_CALLS", 25)
-    calls = [priced_call(number, START + 360 * number) for number in range(100)]
-    newest = analysis.analyse_newest(FileTraffic(calls), Selection(), "USD")
-    assert (newest.calls, newest.left_out) == (calls[-20:], 80)
+def test_the_newest_calls_are_taken_in_whole_hours():
+    traffic = FileTraffic(calls := [priced_call(number, START + 360 * number) for number in range(100)])
+    selection, left_out = newest(traffic, Selection(), 25)
+    assert (traffic.calls(selection), left_out) == (calls[-20:], 80)
 
 
 def test_a_long_conversation_is_shown_in_parts_that_leave_no_call_out():
     calls = [priced_call("same id", START + number, thread="t") for number in range(301)]
-    whole = analysis.Analysis(FileTraffic(calls), Selection())
+    whole = conversations.Conversations(FileTraffic(calls), Selection(), len(calls))
     seen, following = [], calls[0]
     while following:
-        window = whole.window_by_key(analysis.call_key(following))
+        window = whole.window(conversations.call_key(following))
         seen, following = seen + [turn.call for turn in window.turns], window.later
     assert seen == calls
 
@@ -84,7 +84,7 @@ def test_bars_stay_apart_and_inside_the_picture(times):
 
 def test_a_feed_keeps_its_calls_when_the_file_is_gone(home):
     log = logs.write(home / "log.jsonl", logs.exchange())
-    feed = Feed([str(log)], lambda: open_traffic([log]))
+    feed = Feed([str(log)], lambda warn: open_traffic([log]))
     log.unlink()
     feed.refresh()
     assert "no such file" in feed.problem and len(feed.traffic.calls(Selection())) == 1

@@ -8,7 +8,18 @@ import pytest
 from support import logs
 from support.dashboard import running_dashboard
 
-VIEWS = ("", "savings", "findings", "conversations", "policies", "planner", "calls.csv")
+VIEWS = (
+    "",
+    "savings",
+    "profile",
+    "compaction",
+    "findings",
+    "conversations",
+    "policies",
+    "compare",
+    "planner",
+    "calls.csv",
+)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +68,12 @@ def test_a_token_guards_every_address_and_is_never_printed():
         ("findings?currency=XXX", 400, "No exchange rate"),
         ("calls.csv?where=app", 400, "KEY=VALUE"),
         ("conversation?call=none", 400, "not among"),
+        ("conversations?page=-9e9&q=%00%27", 200, "0 found"),
+        ("conversations?page=999999999999999999999", 200, "in all"),
+        ("compare?before=app=orders", 200, "both sides"),
+        ("compare?at=2030-01-01", 200, "too little data"),
+        ("compare?at=2020-01-01&since=2026-10", 200, "between From and Through"),
+        ("?unit=year", 200, "Spend by day"),
         ("nowhere", 404, "no page"),
         ("?model=other", 200, "No calls match"),
         ("?since=0001-01-01&until=9999-12-30", 200, "265 calls"),

@@ -11,6 +11,7 @@ from cachebill.core.query import Selection
 from cachebill.dashboard.pages.served import Pages
 from cachebill.dashboard.pages.words import source_name
 from cachebill.dashboard.queries.feed import Feed
+from cachebill.dashboard.queries.filters import Filters
 from cachebill.dashboard.server import serve
 
 
@@ -31,8 +32,10 @@ def command(
       CACHEBILL_TOKEN=a-long-secret cachebill ui --host 0.0.0.0
     """
     with listen(host, port, token) as listener:
-        feed = Feed(paths, lambda: options.traffic_from(paths))
-        pages = Pages(feed, source_name(paths, options.is_example()), selection, currency)
+        feed = Feed(paths, lambda warn: options.traffic_from(paths, also_warn=warn))
+        typed = click.get_current_context().params
+        given = Filters(typed["since"] or "", typed["until"] or "", where=typed["where"], currency=currency)
+        pages = Pages(feed, source_name(paths, options.is_example()), given, selection.zone)
         greeting = f"The dashboard is at {address_of(host, listener)}/ (Ctrl-C stops it)"
         serve(listener, feed, pages, token, lambda: click.echo(greeting, err=True))
     os._exit(0)  # a thread in the middle of a replay cannot be stopped, and has nothing to save

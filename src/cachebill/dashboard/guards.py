@@ -31,7 +31,11 @@ class TokenGuard:
             page = request.rel_url.without_query_params("token")
             location = f"./{page.raw_name}?{page.raw_query_string}".removesuffix("?")
             response = web.Response(status=303, headers={"location": location})
-            response.set_cookie(self._cookie, self._pass, httponly=True, samesite="Lax")
+            # Behind a TLS proxy, the cookie must not travel to the same host over plain HTTP.
+            is_tls = request.headers.get("x-forwarded-proto", "").startswith("https")
+            response.set_cookie(
+                self._cookie, self._pass, httponly=True, samesite="Lax", secure=is_tls or None
+            )
             return response
         has_pass = is_secret(request.cookies.get(self._cookie), self._pass)
         if has_pass or carries_token(request.headers, self._token, or_as_bearer=True):

@@ -15,7 +15,7 @@ from aiohttp.typedefs import Handler
 from cachebill.core.errors import CachebillError, InputError
 from cachebill.dashboard.guards import TokenGuard, check_host
 from cachebill.dashboard.pages.render import SERVED_POLICY
-from cachebill.dashboard.pages.served import Pages, Visit
+from cachebill.dashboard.pages.served import ANALYSED, Pages, Visit
 from cachebill.dashboard.queries.feed import Feed
 from cachebill.dashboard.queries.filters import Filters
 
@@ -41,7 +41,7 @@ def serve(listener: socket.socket, feed: Feed, pages: Pages, token: str, ready: 
     app = web.Application(middlewares=[TokenGuard(token).check if token else check_host, dashboard.errors])
     app.on_response_prepare.append(_add_headers)
     app.router.add_get("/", dashboard.overview)
-    app.router.add_get("/{page:savings|findings|conversations|conversation|policies}", dashboard.analysed)
+    app.router.add_get(f"/{{page:{'|'.join(ANALYSED)}}}", dashboard.analysed)
     app.router.add_get("/{page:planner}", dashboard.planner)
     app.router.add_get("/calls.csv", dashboard.csv)
     app.router.add_get("/version", dashboard.version)
@@ -64,19 +64,22 @@ class Dashboard:
 
     async def overview(self, request: web.Request) -> web.Response:
         await self._refresh()
-        return _html(await asyncio.to_thread(self._pages.overview, _visit(request)))
+        return _html(await asyncio.to_thread(self._pages.overview, self._visit(request)))
 
     async def analysed(self, request: web.Request) -> web.Response:
         await self._refresh()
-        return _html(await asyncio.wrap_future(self._replays.submit(self._pages.analysed, _visit(request))))
+        return _html(
+            await asyncio.wrap_future(self._replays.submit(self._pages.analysed, self._visit(request)))
+        )
 
     async def planner(self, request: web.Request) -> web.Response:
-        return _html(await asyncio.to_thread(self._pages.planner, _visit(request)))
+        await self._refresh()
+        return _html(await asyncio.to_thread(self._pages.planner, self._visit(request)))
 
     async def csv(self, request: web.Request) -> web.Response:
         await self._refresh()
         file = tempfile.TemporaryFile("w+", encoding="utf-8", newline="")  # noqa: SIM115  the response closes it
-        await asyncio.to_thread(self._pages.write_csv, _visit(request).filters, file)
+        await asyncio.to_thread(self._pages.write_csv, self._visit(request).filters, file)
         file.seek(0)
         headers = {"content-disposition": 'attachment; filename="calls.csv"'}
         return web.Response(body=file, content_type="text/csv", charset="utf-8", headers=headers)
@@ -90,24 +93,27 @@ class Dashboard:
         try:
             return await handler(request)
         except web.HTTPNotFound:
-            status, message = 404, "there is no page at this address"
+            return _html(self._pages.error(self._visit(request), "there is no page at this address"), 404)
+        except InputError as error:
+            return _html(await asyncio.to_thread(self._pages.refusal, self._visit(request), str(error)), 400)
         except CachebillError as error:
-            status, message = 400 if isinstance(error, InputError) else 503, str(error)
-        return _html(self._pages.error(Visit("error", Filters(), {}), message), status)
+            return _html(self._pages.error(self._visit(request), str(error)), 503)
 
     async def _refresh(self) -> None:
+        """New calls may show on the next poll, but no page is drawn at prices that have been changed."""
         if not self._refreshing or self._refreshing.done():
             self._refreshing = asyncio.create_task(asyncio.to_thread(self._feed.refresh))
             await asyncio.wait([self._refreshing], timeout=_REFRESH_TIMEOUT)
+        if self._feed.has_old_prices:
+            await asyncio.wait([self._refreshing])
+
+    def _visit(self, request: web.Request) -> Visit:
+        filters = Filters.from_query(request.query.items()).over(self._pages.given)
+        return Visit(request.match_info.get("page", "overview"), filters, request.query)
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
     response.headers.update(_HEADERS)
-
-
-def _visit(request: web.Request) -> Visit:
-    page = request.match_info.get("page", "overview")
-    return Visit(page, Filters.from_query(request.query.items()), request.query)
 
 
 def _html(text: str, status: int = 200) -> web.Response:

@@ -93,12 +93,16 @@ def model_title(model: ModelPlan) -> str:
     return model.model if model.provider == "*" else f"{model.model} at {model.provider}"
 
 
+def token_factor(model: ModelPlan) -> str:
+    return UNKNOWN if model.token_ratio is None else f"×{float(model.token_ratio):.2f}"
+
+
 def _comparison(plan: Plan) -> list[str]:
     rows = (
         [
             model_title(model),
             model.best.lifetime,
-            UNKNOWN if model.token_ratio is None else f"×{float(model.token_ratio):.2f}",
+            token_factor(model),
             shown_amount(plan, model, model.uncached.bill.cost),
             shown_amount(plan, model, model.cached.bill.cost),
         ]

@@ -13,6 +13,7 @@ from msgspec import Struct
 from cachebill.app.applied_changes import read_history
 from cachebill.app.auditing.alerts import find_alerts
 from cachebill.app.auditing.coverage import COVERAGE_KEYS, Undiagnosed, explain_low_hits, find_undiagnosed
+from cachebill.app.auditing.memo import Reviewed
 from cachebill.app.auditing.outcomes import Outcome, outcomes
 from cachebill.app.auditing.review import review_traffic
 from cachebill.app.report import CAVEAT_KEYS, Breakdown, Sums, average_rate
@@ -102,12 +103,17 @@ def audit(
     return result
 
 
-def make_audit(traffic: Traffic, selection: Selection, currency: str = "USD") -> Audit:
+def make_audit(
+    traffic: Traffic, selection: Selection, currency: str = "USD", reviewed: Reviewed | None = None
+) -> Audit:
+    """A caller that has `reviewed` the calls itself spares their replay."""
     converter = Converter(currency)
     keys = ("day", "effort", "miss_group", *CAVEAT_KEYS, *COVERAGE_KEYS)
     breakdown = Breakdown(traffic, selection, keys, converter)
     groups = {group: sums for (group,), sums in breakdown.by("miss_group").items()}
-    reviewed = review_traffic(traffic, selection, {group: sums.usd for group, sums in groups.items()})
+    reviewed = reviewed or review_traffic(
+        traffic, selection, {group: sums.usd for group, sums in groups.items()}
+    )
     alerts = find_alerts(traffic, selection)
 
     def rate_of(findings: list[Finding]) -> Fraction:

@@ -1,9 +1,10 @@
 """Where a chart's marks go. Positions are percentages, so that a chart stretches and its text does not."""
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from itertools import accumulate, pairwise
 from math import ceil, floor, log10
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cachebill.app.planning.plan import ModelPlan, Plan
 from cachebill.cache.diagnose.conversations import Turn
@@ -11,15 +12,16 @@ from cachebill.cache.model.request import context_tokens
 from cachebill.core.money import USD
 from cachebill.dashboard.queries.overview import Overview, Period
 
+K = TypeVar("K", bound=str)
 # From the bottom of a bar up, which is the order of a prompt.
 KINDS = ("cache_read", "cache_write_short", "cache_write_long", "input", "output", "reasoning", "other")
 _GRID_LINES = 5
-_MOST_LABELS = 8
+_FEWEST_LABELS, _MOST_SLOTS_A_LABEL = 8, 12
 _FEWEST_SLOTS = 8  # so that a few bars do not grow into blocks
 _BAR_SHARE = 0.76  # of its slot
 _PAUSE_SLOTS = 1.5  # what a pause adds for each tenfold of its length
 _LABEL_ROOM = 6  # percent, between the labels of pauses
-_DATE_FORMATS = {"hour": "%H:00", "day": "%d %b", "week": "%b %Y", "month": "%b %Y"}
+_DATE_FORMATS = {"hour": "%H:00", "day": "%d %b", "week": "%d %b", "month": "%b %Y"}
 
 
 class Tick(NamedTuple):
@@ -80,6 +82,10 @@ class Picture(NamedTuple):
     bar: float
     tokens: Scale
 
+    @property
+    def slots(self) -> int:
+        return round(100 / self.slot)
+
 
 class Curve(NamedTuple):
     lines: dict[str, str]  # the points of each polyline
@@ -106,9 +112,9 @@ def money_scale(largest: int) -> Scale:
     return round_scale(max(largest, 0) or USD, lambda money: short_number(money / USD))
 
 
-def stack(parts: Mapping[str, int], height: float) -> list[BarSegment]:
+def stack(parts: Mapping[K, int], height: float, order: Sequence[K]) -> list[BarSegment]:
     """The parts share the height. A negative one, such as a discount, shrinks the others."""
-    sizes = {kind: parts[kind] for kind in KINDS if parts.get(kind, 0) > 0}
+    sizes = {kind: parts[kind] for kind in order if parts.get(kind, 0) > 0}
     whole = sum(sizes.values())
     tops = accumulate(sizes.values())
     return [
@@ -126,7 +132,7 @@ def timeline(overview: Overview) -> Timeline:
         Column(
             period,
             (place + 0.5) * slot,
-            stack(period.total.cost_by_kind, 100 - money.y(max(period.total.cost, 0))),
+            stack(period.total.cost_by_kind, 100 - money.y(max(period.total.cost, 0)), KINDS),
             None if period.total.hit_rate is None else rate.y(period.total.hit_rate),
         )
         for place, period in enumerate(periods)
@@ -134,11 +140,10 @@ def timeline(overview: Overview) -> Timeline:
     pattern = _DATE_FORMATS[overview.unit]
     if overview.unit == "hour" and len(overview.days) > 1:
         pattern = f"%a {pattern}"
-    firsts = {column.period.start.strftime(pattern): column.x for column in reversed(columns)}
-    dates = sorted(Tick(x, label) for label, x in firsts.items())
-    if overview.unit == "week":
-        dates.pop(0)  # the chart begins somewhere within that month
-    dates = dates[:: ceil(len(dates) / _MOST_LABELS)]
+    if periods[-1].start - periods[0].start > timedelta(days=300) and overview.unit != "month":
+        pattern += " %y"
+    step = min(ceil(len(columns) / _FEWEST_LABELS), _MOST_SLOTS_A_LABEL)
+    dates = [Tick(column.x, column.period.start.strftime(pattern)) for column in columns[step // 2 :: step]]
     return Timeline(columns, slot, _BAR_SHARE * min(slot, 100 / _FEWEST_SLOTS), money, rate, dates)
 
 
@@ -169,7 +174,9 @@ def _bar(turn: Turn, x: float, start: float, scale: Scale, labelled: bool) -> Ba
         y = max(scale.y(tokens.cache_read + miss.tokens), top)
         lost = BarSegment("lost", y, scale.y(tokens.cache_read) - y)
     alive = (turn.lifetime or 0) / turn.pause if turn.outlived and turn.pause else bool(turn.lifetime)
-    return Bar(turn, x, top, stack(parts, 100 - top), lost, start, start + (x - start) * alive, labelled)
+    return Bar(
+        turn, x, top, stack(parts, 100 - top, KINDS), lost, start, start + (x - start) * alive, labelled
+    )
 
 
 def _labelled_pauses(turns: Sequence[Turn], middles: list[float]) -> set[int]:

@@ -5,6 +5,7 @@ from cachebill.core.query import Selection, Traffic
 from cachebill.dashboard.pages.links import FileLinks
 from cachebill.dashboard.pages.render import FILE_POLICY, render
 from cachebill.dashboard.queries.analysis import Analysis
+from cachebill.dashboard.queries.comparison import before_and_after
 from cachebill.dashboard.queries.overview import make_overview
 from cachebill.views.calls import CallView
 
@@ -25,6 +26,8 @@ def report_file(
         excerpts=excerpts,
         overview=overview,
         analysis=analysis,
+        comparison=before_and_after(traffic, selection, overview.currency, {}),
+        warnings=audit.warnings,
         windows=windows,
         selection=selection,
         currency=overview.currency,

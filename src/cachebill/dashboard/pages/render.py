@@ -9,12 +9,14 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from cachebill.cache.diagnose.explain import explain
-from cachebill.dashboard.pages import charts, words
-from cachebill.dashboard.queries.analysis import call_key
+from cachebill.dashboard.pages import charts, context_charts, flame, planner, remedies, words
+from cachebill.dashboard.queries.conversations import call_key
 from cachebill.views import figures, plan
 from cachebill.views.audit import without_findings
 from cachebill.views.calls import cost_mark
-from cachebill.views.findings import loss, place, site_list, tag_list
+from cachebill.views.compare import comparison_tables, verdict
+from cachebill.views.findings import place, site_list, tag_list
+from cachebill.views.recommendations import NO_QUALITY
 from cachebill.views.replay import replay_notes
 from cachebill.views.text import printable
 
@@ -59,6 +61,7 @@ def _environment() -> Environment:
         exact="{:,}".format,
         duration=words.duration,
         sentence=words.sentence,
+        by_labels=words.by_labels,
         key=call_key,
         one_line=printable,
         tag_list=tag_list,
@@ -66,11 +69,17 @@ def _environment() -> Environment:
     )
     environment.globals.update(
         charts=charts,
+        context_charts=context_charts,
+        flame=flame,
+        planner=planner,
+        remedies=remedies,
         words=words,
+        comparison_tables=comparison_tables,
+        verdict=verdict,
+        no_quality=NO_QUALITY,
         plan_view=plan,
         explain=explain,
         place=place,
-        loss=loss,
         without_findings=without_findings,
         cost_mark=cost_mark,
         replay_notes=replay_notes,

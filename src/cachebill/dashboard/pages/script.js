@@ -1,9 +1,10 @@
 "use strict";
 
 const POLL_MILLISECONDS = 3000;
+const AXIS_WIDTH = 50;
 const statusLine = document.getElementById("status");
 
-// Choosing a call in a conversation
+// Choosing a call in a conversation, or a frame in the profile
 
 function choose(bar) {
   const picture = bar.closest(".window");
@@ -14,13 +15,25 @@ function choose(bar) {
     other.tabIndex = chosen ? 0 : -1;
     picture.querySelector(other.getAttribute("href")).classList.toggle("chosen", chosen);
   }
-  const frame = bar.closest(".scroll");
-  const left = bar.getBoundingClientRect().left - frame.getBoundingClientRect().left;
-  if (left < 0 || left > frame.clientWidth - 20) frame.scrollLeft += left - frame.clientWidth / 2;
+  picture.querySelectorAll(".scroll").forEach((frame) => bringIntoView(bar, frame));
+}
+
+// Scroll sideways only. Charts that share their bars' places may be scrolled by one of them.
+function bringIntoView(element, frame = element.closest(".scroll")) {
+  const own = element.closest(".scroll");
+  const left = element.getBoundingClientRect().left - own.getBoundingClientRect().left + own.scrollLeft;
+  const shown = left - frame.scrollLeft;
+  if (shown < AXIS_WIDTH || shown > frame.clientWidth - AXIS_WIDTH) frame.scrollLeft = left - frame.clientWidth / 2;
+}
+
+function openFrame(frame) {
+  for (const other of frame.parentNode.children) other.classList.toggle("chosen", other === frame);
 }
 
 function followHash() {
   const target = document.getElementById(location.hash.slice(1));
+  if (target?.matches(".frame")) openFrame(target);
+  else if (!location.hash) document.querySelectorAll(".frame:first-child").forEach(openFrame);
   if (!target?.matches(".call")) return null;
   target.closest("details")?.setAttribute("open", "");
   choose(document.querySelector(`.turn[href="#${target.id}"]`));
@@ -28,6 +41,7 @@ function followHash() {
 }
 
 function restoreChoices() {
+  document.querySelectorAll("[data-in-view]").forEach((element) => bringIntoView(element));
   document.querySelectorAll(".turn[aria-current]").forEach(choose);
   return followHash();
 }
@@ -57,6 +71,9 @@ addEventListener("click", (event) => {
     pick(bar);
   } else if (event.target.matches("[data-copy]")) {
     copy(event.target);
+  } else if (event.target.matches(".download") && queryOf(filterBar) !== appliedFilters) {
+    event.preventDefault();
+    location.href = `${filterBar.action}?${queryOf(filterBar)}#download`;
   }
 });
 
@@ -77,18 +94,38 @@ addEventListener("formdata", ({ formData }) => {
 addEventListener("hashchange", () => followHash()?.scrollIntoView());
 restoreChoices()?.scrollIntoView();
 
+// The bar, the figures and the download always show the same filters
+
+const filterBar = document.querySelector("body > .filters");
+const queryOf = (form) => new URLSearchParams(new FormData(form)).toString();
+filterBar?.reset();
+const appliedFilters = filterBar && queryOf(filterBar);
+
+// Going back, a browser puts what was typed last into the form of a page that never applied it.
+addEventListener("pageshow", () => setTimeout(() => filterBar?.reset()));
+
+if (location.hash === "#download") {
+  history.replaceState(null, "", location.pathname + location.search);
+  document.querySelector(".download")?.click();
+}
+
 // Keeping the dashboard up to date
 
-async function fetchPage(address) {
+async function ask(address) {
   const response = await fetch(address);
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (!response.ok) throw new Error(page.querySelector("[role=alert], h1")?.textContent ?? response.statusText);
-  return page;
+  if (response.status === 401) location.reload(); // the server was restarted, and asks for its token again
+  if (response.ok) return response;
+  const page = await parsed(response);
+  throw new Error(page.querySelector("[role=alert], h1")?.textContent ?? `The server answers ${response.status}.`);
+}
+
+async function parsed(response) {
+  return new DOMParser().parseFromString(await response.text(), "text/html");
 }
 
 async function loadSlowParts(address) {
   if (!address) return;
-  for (const part of [...(await fetchPage(address)).body.children]) {
+  for (const part of [...(await ask(address).then(parsed)).body.children]) {
     document.getElementById(part.id)?.replaceWith(part);
   }
 }
@@ -98,7 +135,7 @@ function slowAddress(page) {
 }
 
 async function redraw() {
-  const page = await fetchPage(location.href);
+  const page = await ask(location.href).then(parsed);
   if (isReading()) return;
   if (!document.querySelector(".filters") && page.querySelector(".filters")) return location.reload();
   const address = slowAddress(page);
@@ -111,17 +148,17 @@ async function redraw() {
 }
 
 function isReading() {
-  return document.querySelector("main details[open], main :focus-visible") || !getSelection().isCollapsed;
+  return document.querySelector("main details[open], main :focus-visible, main :is(input, select):focus") || !getSelection().isCollapsed;
 }
 
 function offerReload() {
   const link = Object.assign(document.createElement("a"), { href: location.search, textContent: "Show them" });
-  if (!statusLine.querySelector("a")) statusLine.replaceChildren("New calls have arrived. ", link);
+  if (!statusLine.querySelector("a")) statusLine.replaceChildren("There are new figures. ", link);
 }
 
 async function poll() {
   if (document.hidden) return;
-  const { version, problem } = await (await fetch("./version")).json();
+  const { version, problem } = await (await ask("./version")).json();
   const changed = version !== document.querySelector("main").dataset.version;
   if (changed && isReading()) return offerReload();
   statusLine.textContent = problem && `Not up to date: ${problem}`;

@@ -1,31 +1,36 @@
 """The dashboard's pages, each for one address."""
 
 from collections.abc import Mapping
+from datetime import tzinfo
 from functools import lru_cache
 from typing import NamedTuple, TextIO
 
-from cachebill.app.planning.plan import plan
-from cachebill.app.planning.workload_text import read_workload
 from cachebill.billing.currency import Converter
 from cachebill.catalog.exchange_rates import load_currencies
 from cachebill.core.errors import InputError
-from cachebill.core.query import Selection
 from cachebill.dashboard.pages.links import ServedLinks
+from cachebill.dashboard.pages.planner import planned
 from cachebill.dashboard.pages.render import render
-from cachebill.dashboard.queries.analysis import Analysis, analyse_newest
+from cachebill.dashboard.queries.analysis import Analysis
+from cachebill.dashboard.queries.comparison import before_and_after
 from cachebill.dashboard.queries.feed import Feed
 from cachebill.dashboard.queries.filters import Filters, filter_choices
 from cachebill.dashboard.queries.overview import make_overview
 from cachebill.views.calls import CallView
 
+# The pages that need the calls themselves, and so may take a while.
+ANALYSED = (
+    "savings",
+    "profile",
+    "compaction",
+    "findings",
+    "conversations",
+    "conversation",
+    "policies",
+    "compare",
+)
 _KEPT_ANALYSES = 2
-_FIRST_PLAN = {
-    "models": "claude-sonnet-4-6",
-    "prefix": "20k",
-    "requests": "200",
-    "turns": "10",
-    "growth": "1500",
-}
+_QUICK_CALLS = 1000  # with more, the overview is sent first and its recommendations follow
 
 
 class Visit(NamedTuple):
@@ -35,67 +40,68 @@ class Visit(NamedTuple):
 
 
 class Pages:
-    def __init__(self, feed: Feed, source: str, given: Selection, currency: str) -> None:
-        """`source` names the traffic. The command line's selection holds where the address has none."""
-        self._feed, self._source, self._given = feed, source, given
-        self._currency = Converter(currency).currency
+    def __init__(self, feed: Feed, source: str, given: Filters, zone: tzinfo) -> None:
+        """`source` names the traffic. The `given` filters are the command line's."""
+        self._feed, self._source, self.given, self._zone = feed, source, given, zone
+        Converter(given.currency)  # an unknown currency fails before the server starts
         self._analyses = lru_cache(_KEPT_ANALYSES)(self._new_analysis)
-        self._choices = lru_cache(1)(lambda version: filter_choices(feed.traffic, given))
+        self._choices = lru_cache(1)(lambda version: filter_choices(feed.traffic))
 
     def overview(self, visit: Visit) -> str:
-        version = self._feed.version
-        overview = make_overview(self._feed.traffic, *self._asked(visit.filters))
-        return self._render("overview_page", visit, version, overview=overview, analysis=None)
+        version, filters = self._feed.version, visit.filters
+        selection, unit = filters.selection(self._zone), visit.query.get("unit", "")
+        overview = make_overview(self._feed.traffic, selection, self._currency(filters), unit)
+        is_quick = overview.total.calls <= _QUICK_CALLS and not filters.narrow
+        analysis = self._analysis(filters, version) if is_quick else None
+        return self._render("overview_page", visit, version, overview=overview, analysis=analysis)
 
     def analysed(self, visit: Visit) -> str:
-        """The pages that need the calls themselves, and so may take a while."""
         version = self._feed.version
-        analysis = self._analyses(visit.filters, version)
-        window = analysis.window_by_key(visit.query.get("call", "")) if visit.page == "conversation" else None
-        view = CallView(analysis.selection.zone, analysis.converter)
-        return self._render(f"{visit.page}_page", visit, version, analysis=analysis, window=window, view=view)
+        analysis = self._analysis(visit.filters, version)
+        view = CallView(self._zone, analysis.converter)
+        own = _own_values(visit, analysis)
+        return self._render(f"{visit.page}_page", visit, version, analysis=analysis, view=view, **own)
 
     def planner(self, visit: Visit) -> str:
-        currency = (visit.filters.currency or self._currency).upper()
-        fields = {
-            **(visit.query if visit.query.keys() & {*_FIRST_PLAN} else _FIRST_PLAN),
-            "currency": currency,
-        }
-        try:
-            result, problem = plan(read_workload(fields)), ""
-        except InputError as error:
-            result, problem = None, str(error)
-        return self._render(
-            "planner_page", visit, self._feed.version, plan=result, problem=problem, fields=fields
+        fields = {**visit.query, "currency": self._currency(visit.filters)}
+        frame = self._frame(visit, self._feed.version)
+        return render(
+            "planner_page", fields=fields, currencies=load_currencies(), **planned(fields)._asdict(), **frame
         )
+
+    def refusal(self, visit: Visit, message: str) -> str:
+        """The filters as they were given, with what is wrong about them."""
+        return self._filtered("refusal_page", visit, self._feed.version, problem=message)
 
     def error(self, visit: Visit, message: str) -> str:
         return render("error_page", message=message, **self._frame(visit, self._feed.version))
 
     def write_csv(self, filters: Filters, file: TextIO) -> None:
-        selection, currency = self._asked(filters)
-        view = CallView(selection.zone, Converter(currency))
-        with self._feed.for_long_read() as traffic:
-            view.write_csv(traffic.calls(selection), traffic.tag_keys(), file)
+        view = CallView(self._zone, Converter(self._currency(filters)))
+        with self._feed.for_download() as traffic:
+            view.write_csv(traffic.calls(filters.selection(self._zone)), traffic.tag_keys(), file)
 
-    def _asked(self, filters: Filters) -> tuple[Selection, str]:
-        return filters.selection(self._given), (filters.currency or self._currency).upper()
+    def _currency(self, filters: Filters) -> str:
+        return (filters.currency or self.given.currency).upper()
 
-    def _new_analysis(self, filters: Filters, version: str) -> Analysis:
-        with self._feed.for_long_read() as traffic:
-            return analyse_newest(traffic, *self._asked(filters))
+    def _analysis(self, filters: Filters, version: str) -> Analysis:
+        """Calls age out of a range such as `7d` while the version stays, so its sums are part of the key."""
+        sums = self._feed.for_replays.totals(filters.selection(self._zone), ())
+        return self._analyses(filters, ascii((version, sums)))
+
+    def _new_analysis(self, filters: Filters, state: str) -> Analysis:
+        return Analysis(self._feed.for_replays, filters.selection(self._zone), self._currency(filters))
 
     def _render(self, template: str, visit: Visit, version: str, **values: object) -> str:
-        selection, currency = self._asked(visit.filters)
+        selection = visit.filters.selection(self._zone)
+        return self._filtered(
+            template, visit, version, selection=selection, excerpts=True, problem="", **values
+        )
+
+    def _filtered(self, template: str, visit: Visit, version: str, **values: object) -> str:
+        frame = self._frame(visit, version)
         return render(
-            template,
-            selection=selection,
-            currency=currency,
-            currencies=load_currencies(),
-            choices=self._choices(version),
-            excerpts=True,
-            **self._frame(visit, version),
-            **values,
+            template, currencies=load_currencies(), choices=self._choices(version), **frame, **values
         )
 
     def _frame(self, visit: Visit, version: str) -> dict[str, object]:
@@ -103,7 +109,33 @@ class Pages:
             "live": True,
             "page": visit.page,
             "filters": visit.filters,
+            "query": visit.query,
+            "currency": self._currency(visit.filters),
             "links": ServedLinks(visit.filters),
             "source": self._source,
             "version": version,
+            "warnings": self._feed.warnings,
         }
+
+
+def _own_values(visit: Visit, analysis: Analysis) -> dict[str, object]:
+    """What a page's own parameters ask for."""
+    query = visit.query
+    if visit.page == "conversation":
+        return {"window": analysis.conversations.window(query.get("call", ""))}
+    if visit.page == "conversations":
+        number = query.get("page", "")[:9]
+        return {
+            "listed": analysis.conversations.page(
+                query.get("q", ""), int(number) if number.isdecimal() else 1
+            )
+        }
+    if visit.page == "compare":
+        try:
+            result = before_and_after(
+                analysis.traffic, analysis.selection, analysis.converter.currency, query
+            )
+        except InputError as error:
+            return {"comparison": None, "form_problem": str(error)}
+        return {"comparison": result, "form_problem": ""}
+    return {}

@@ -1,13 +1,20 @@
 """The pages' names for things, and times as people say them."""
 
+import re
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from cachebill.cache.diagnose.conversations import Conversation
+from cachebill.catalog.clients import client_named
 from cachebill.core.alert import AlertKind
+from cachebill.core.content import Part
+from cachebill.core.identity import SIDE_THREAD
 from cachebill.core.miss import Cause
 from cachebill.core.query import Selection
+from cachebill.core.recommendation import Kind
+from cachebill.dashboard.queries.overview import Period
+from cachebill.sources.io.problems import tells_of_skipped
 from cachebill.views.figures import TOKEN_LABELS, percent
 
 KINDS = TOKEN_LABELS | {"other": "fees and other"}
@@ -42,6 +49,30 @@ ALERTS = {
     AlertKind.BUDGET_FORECAST: "Budget will be passed",
     AlertKind.SPEND_SPIKE: "Spend jumped",
 }
+PARTS = {
+    Part.INSTRUCTIONS: "Instructions",
+    Part.TOOL_DEFINITION: "Tool definitions",
+    Part.OPENING: "Opening context",
+    Part.USER: "User messages",
+    Part.ASSISTANT: "Earlier answers",
+    Part.TOOL_CALL: "Tool arguments",
+    Part.TOOL_RESULT: "Tool results",
+    Part.SUMMARY: "Summaries",
+    Part.UNKNOWN: "Not shown by the log",
+    Part.OUTPUT: "Output",
+    Part.REASONING: "Reasoning",
+    Part.FEES: "Fees",
+}
+CHANGES = {
+    Kind.CACHE_FIX: "Fix a cache miss",
+    Kind.LIFETIME: "Change the cache lifetime",
+    Kind.KEEP_WARM: "Keep the cache warm",
+    Kind.HOST: "Use a cheaper host",
+    Kind.COMPACT: "Compact sooner",
+    Kind.CLEAR_TOOL_RESULTS: "Clear old tool results",
+    Kind.RESTART: "Start afresh after a break",
+    Kind.UNUSED_TOOLS: "Leave out unused tools",
+}
 _RECIPES = {
     "top-level": "A marker on the last block",
     "system": "A marker on the system prompt",
@@ -58,11 +89,50 @@ POLICIES = {
     "autopilot": "Markers and lifetimes learned from the traffic",
     "floor": "The best that markers could do, in hindsight",
 }
-_PERIOD_FORMATS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "week": "Week %V of %G", "month": "%B %Y"}
+_PERIOD_FORMATS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "week": "%Y-%m-%d", "month": "%B %Y"}
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_BOUND = re.compile(r"\b(since|until)(?= \()")
 
 
-def period(start: datetime, unit: str) -> str:
-    return start.strftime(_PERIOD_FORMATS[unit])
+def period(one: Period, unit: str) -> str:
+    name = one.start.strftime(_PERIOD_FORMATS[unit])
+    return f"{name} to {one.end - timedelta(days=1):%m-%d}" if unit == "week" else name
+
+
+def input_type(when: str) -> str:
+    """A date picker cannot hold `7d` or a time."""
+    return "date" if not when or _DAY.fullmatch(when) else "text"
+
+
+def by_labels(message: str) -> str:
+    """An error about the filters, in the words of their bar."""
+    return _BOUND.sub(lambda found: {"since": "From", "until": "Through"}[found[1]], message)
+
+
+def names_models(where: Sequence[str]) -> bool:
+    return any(text.startswith("model=") for text in where)
+
+
+def on_savings(notes: Sequence[str]) -> list[str]:
+    """Those of an audit's notes that say how far its savings are estimates."""
+    return [note for note in notes if note.startswith("Savings ")]
+
+
+def skipped(warnings: Sequence[str]) -> list[str]:
+    return list(filter(tells_of_skipped, warnings))
+
+
+def sender(client: str, app: str) -> str:
+    return client_named(client).name if client else app
+
+
+def conversation_id(conversation: Conversation) -> str:
+    first = conversation.calls[0]
+    if conversation.is_series:
+        return ""
+    if SIDE_THREAD in first.thread:  # a subagent shares its session with the main conversation
+        return first.thread
+    return first.session or first.thread or first.id
 
 
 def duration(seconds: float) -> str:

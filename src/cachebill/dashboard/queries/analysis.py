@@ -1,150 +1,124 @@
-"""Results that need individual calls: findings, conversations and policies. Each is computed on first use."""
+"""Results that need individual calls. Each is computed on first use, and kept for the other pages."""
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
-from itertools import accumulate, chain
-from math import ceil
-
-from msgspec import structs
-from xxhash import xxh3_64_hexdigest
+from itertools import chain
 
 from cachebill.app.auditing.audit import Audit, make_audit
-from cachebill.app.replay import replay
-from cachebill.app.report import Breakdown
+from cachebill.app.report import CAVEAT_KEYS, Breakdown
 from cachebill.app.traffic import FileTraffic
 from cachebill.billing.currency import Converter
-from cachebill.cache.diagnose.conversations import Conversation, Turn, find_conversations, loss_of
-from cachebill.cache.simulate.replay import FLOOR, Outcome, Replay
+from cachebill.cache.diagnose.conversations import Conversation, loss_of
 from cachebill.core.call import Call
-from cachebill.core.errors import InputError
-from cachebill.core.miss import Finding
-from cachebill.core.query import PERIODS, Selection, Total, Traffic
-
-MOST_CALLS = 100_000  # that the dashboard replays for one page
-_WINDOW_CALLS = 120
+from cachebill.core.miss import Cause, Finding
+from cachebill.core.query import Selection, Total, Traffic
+from cachebill.dashboard.queries.contexts import ContextHistory, Contexts, ThresholdCurve
+from cachebill.dashboard.queries.conversations import Conversations, TimelineWindow, call_key
+from cachebill.dashboard.queries.policies import Policies, replay_policies
+from cachebill.dashboard.queries.sample import MOST_REPLAYED, Sample, take_sample
 
 
 @dataclass(frozen=True)
 class Case:
     finding: Finding  # in the analysis's currency
-    calls: list[Call]  # the largest loss first
-
-
-@dataclass(frozen=True)
-class TimelineWindow:
-    """The part of a conversation that fits one timeline chart."""
-
-    conversation: Conversation
-    chosen: Call
-    turns: list[Turn]
-    earlier: Call | None  # the calls just outside it
-    later: Call | None
+    index: int  # among the audit's findings
 
 
 class Analysis:
     def __init__(
-        self,
-        traffic: Traffic,
-        selection: Selection,
-        currency: str = "USD",
-        left_out: int = 0,
-        audit: Audit | None = None,
+        self, traffic: Traffic, selection: Selection, currency: str = "USD", audit: Audit | None = None
     ) -> None:
-        self.calls = list(traffic.calls(selection))
-        self.selection = selection
-        self.converter = Converter(currency)
-        self.left_out = left_out  # older calls, beyond the limit
-        self._traffic = FileTraffic(self.calls)
+        self.traffic, self.selection, self.converter = traffic, selection, Converter(currency)
+        breakdown = Breakdown(traffic, selection, CAVEAT_KEYS, self.converter)
+        self.total = breakdown.total.shown
+        self.notes = [*breakdown.caveats(), *self.converter.notes]
         self._audit = audit
 
-    @cached_property
+    @property
     def audit(self) -> Audit:
-        return self._audit or make_audit(self._traffic, self.selection, self.converter.currency)
+        self._audit = self._audit or make_audit(self.traffic, self.selection, self.converter.currency)
+        return self._audit
+
+    @cached_property
+    def audit_of_misses(self) -> Audit:
+        """It may lack the recommendations, which take most of the time on a large ledger."""
+        if self._audit or not self.conversations.left_out:
+            return self.audit
+        return make_audit(self.traffic, self.selection, self.converter.currency, self.sample.review())
 
     @cached_property
     def cases(self) -> list[Case]:
         """The findings by net saving. Those whose fix does not pay or cannot be replayed follow, by loss."""
+        cases = [Case(finding, index) for index, finding in enumerate(self.audit_of_misses.shown.findings)]
+        return sorted(cases, key=lambda case: -max(case.finding.saving or 0, 0))
+
+    def calls_of(self, case: Case) -> list[Call]:
+        """The largest loss first. Of a large ledger, only those in the sample."""
+        ids, cause = dict.fromkeys(case.finding.call_ids), case.finding.cause
+        return sorted((call for id_ in ids for call in self._missed[cause, id_]), key=loss_of, reverse=True)
+
+    @cached_property
+    def _missed(self) -> dict[tuple[Cause, str], list[Call]]:
         missed = defaultdict(list)
-        for call in self.calls:
+        for call in self.sample.selected if self.conversations.left_out else self.conversations.calls:
             if call.miss:
                 missed[call.miss.cause, call.id].append(call)
-        cases = []
-        for finding in sorted(self.audit.shown.findings, key=lambda one: -max(one.saving or 0, 0)):
-            calls = [call for id_ in dict.fromkeys(finding.call_ids) for call in missed[finding.cause, id_]]
-            cases.append(Case(finding, sorted(calls, key=loss_of, reverse=True)))
-        return cases
+        return missed
 
     def case_number(self, call: Call) -> int | None:
         """The number of the call's finding, counted from 1."""
-        return self._case_numbers.get(id(call))
+        return self._case_numbers.get((call.cause, call.id))
+
+    def number_of_finding(self, index: int) -> int:
+        return next((number for number, case in enumerate(self.cases, 1) if case.index == index), 1)
 
     @cached_property
-    def _case_numbers(self) -> dict[int, int]:
-        return {id(call): number for number, case in enumerate(self.cases, 1) for call in case.calls}
+    def _case_numbers(self) -> dict[tuple[Cause | None, str], int]:
+        numbered = enumerate((case.finding for case in self.cases), 1)
+        return {(one.cause, id_): number for number, one in numbered for id_ in one.call_ids}
 
     @cached_property
-    def policies(self) -> Replay:
-        return replay(self._traffic, self.selection, currency=self.converter.currency)
-
-    @property
-    def best_policy(self) -> Outcome:
-        """The cheapest policy that can be followed. `as-sent` wins a tie."""
-        return min((one for one in self.policies.outcomes if one.policy != FLOOR), key=lambda one: one.cost)
+    def sample(self) -> Sample:
+        return take_sample(self.traffic, self.selection, self.total.calls, self.converter)
 
     @cached_property
-    def conversations(self) -> list[Conversation]:
-        return find_conversations(self.calls)
+    def policies(self) -> Policies:
+        return replay_policies(self.sample, self.total)
 
     @cached_property
-    def _places(self) -> dict[str, tuple[Conversation, Call]]:
-        return {call_key(call): (one, call) for one in self.conversations for call in one.calls}
+    def contexts(self) -> Contexts:
+        return Contexts(self.sample, self.total)
 
-    def window_by_key(self, key: str) -> TimelineWindow:
-        if key not in self._places:
-            raise InputError("this call is not among those that the filters select")
-        return _window(*self._places[key])
+    @cached_property
+    def curves(self) -> list[ThresholdCurve]:
+        return self.contexts.curves(self.audit.shown.recommendations)
+
+    @cached_property
+    def conversations(self) -> Conversations:
+        return Conversations(self.traffic, self.selection, self.total.calls)
+
+    def history_of(self, conversation: Conversation) -> ContextHistory:
+        """A sample may lack the conversation, so there it is replayed alone."""
+        if self.total.calls <= MOST_REPLAYED or isinstance(self.traffic, FileTraffic):
+            contexts = self.contexts
+        else:
+            alone = take_sample(FileTraffic(conversation.calls), Selection(), 0, self.converter)
+            contexts = Contexts(alone, self.total_of(conversation))
+        return contexts.history(conversation.calls, self.audit.shown.recommendations)
 
     def highlights(self, count: int) -> list[TimelineWindow]:
         """The worst call of each finding, then the conversations that lost most."""
         windows: list[TimelineWindow] = []
-        worst = (call for case in self.cases for call in case.calls[:1])
-        for call in chain(worst, (conversation.worst for conversation in self.conversations)):
-            if len(windows) < count and not any(turn.call is call for one in windows for turn in one.turns):
-                windows.append(self.window_by_key(call_key(call)))
+        conversations = self.conversations
+        worst = (call for case in self.cases for call in self.calls_of(case)[:1])
+        for key in map(call_key, chain(worst, (one.worst for one in conversations.all))):
+            if len(windows) == count:
+                break
+            if key in conversations and not any(key in window for window in windows):
+                windows.append(conversations.window(key))
         return windows
 
     def total_of(self, conversation: Conversation) -> Total:
         """The conversation's total, in the currency of the analysis."""
         return Breakdown(FileTraffic(conversation.calls), Selection(), (), self.converter).total.shown
-
-
-def _window(conversation: Conversation, chosen: Call) -> TimelineWindow:
-    calls = conversation.calls
-    size = ceil(len(calls) / ceil(len(calls) / _WINDOW_CALLS))
-    start = next(place for place, call in enumerate(calls) if call is chosen) // size * size
-    end = start + size
-    earlier, later = calls[start - 1] if start else None, calls[end] if end < len(calls) else None
-    return TimelineWindow(conversation, chosen, conversation.turns()[start:end], earlier, later)
-
-
-def analyse_newest(traffic: Traffic, selection: Selection, currency: str) -> Analysis:
-    """Above `MOST_CALLS`, analyse only the newest whole hours that fit, and at least one hour."""
-    hours = traffic.totals(selection, ["hour"])
-    count = sum(total.calls for total in hours.values())
-    newest = sorted(((hour, total.calls) for (hour,), total in hours.items() if hour), reverse=True)
-    if count <= MOST_CALLS or not newest:
-        return Analysis(traffic, selection, currency)
-    counts = list(accumulate(calls for _, calls in newest))
-    last = max(sum(calls <= MOST_CALLS for calls in counts) - 1, 0)
-    start = datetime.strptime(newest[last][0], PERIODS["hour"]).replace(tzinfo=selection.zone).timestamp()
-    since = max(start, selection.since or start)
-    return Analysis(traffic, structs.replace(selection, since=since), currency, count - counts[last])
-
-
-def call_key(call: Call) -> str:
-    """A key for links. The call's id will not do: ids repeat across files, and may be any text."""
-    return "call-" + xxh3_64_hexdigest(
-        ascii((call.id, call.started, call.record, call.file, call.line)).encode()
-    )

@@ -16,6 +16,8 @@ from cachebill.core.query import FIELDS, PERIODS, Selection, Total, Traffic
 
 # The shortest period that keeps the chart readable, by the most days that it may cover.
 _UNITS = {"hour": 2, "day": 100, "week": 731}
+_DAYS_IN = {"hour": 1 / 24, "day": 1, "week": 7, "month": 30}
+_MOST_PERIODS = 1100  # of a unit that can be chosen
 _SPLIT_FIELDS = ("model", "provider", "upstream")
 _NAMED_VALUES = 8
 
@@ -24,6 +26,7 @@ ByValue: TypeAlias = dict[str | None, Total]  # of one key
 
 class Period(Struct):
     start: datetime  # on the selection's clock
+    end: datetime
     total: Total
     alerts: list[int]  # indexes into `Overview.alerts` of the alerts that began in this period
 
@@ -44,7 +47,9 @@ class Overview(Struct):
     total: Total
     days: list[date]  # that have calls, in order
     unit: str  # of a period: hour, day, week or month
+    units: list[str]  # that can be chosen
     periods: list[Period]  # without gaps
+    dearest_day: Period | None  # where there are several
     splits: list[Split]
     alerts: list[Alert]
     notes: list[str]
@@ -52,8 +57,14 @@ class Overview(Struct):
     def share(self, calls: int) -> float:
         return calls / self.total.calls
 
+    @property
+    def charted(self) -> Total:
+        """Of the calls that have a time."""
+        return combined(period.total for period in self.periods)
 
-def make_overview(traffic: Traffic, selection: Selection, currency: str = "USD") -> Overview:
+
+def make_overview(traffic: Traffic, selection: Selection, currency: str = "USD", unit: str = "") -> Overview:
+    """A `unit` that would give too many periods is ignored."""
     converter = Converter(currency)
     whole = Breakdown(traffic, selection, (*_SPLIT_FIELDS, *CAVEAT_KEYS), converter)
     total = whole.total.shown
@@ -65,7 +76,9 @@ def make_overview(traffic: Traffic, selection: Selection, currency: str = "USD")
     daily = totals_by("day")
     days = [date.fromisoformat(day) for day in daily if day]
     length = (days[-1] - days[0]).days + 1 if days else 0
-    unit = next((unit for unit, most in _UNITS.items() if length <= most), "month")
+    units = [name for name, size in _DAYS_IN.items() if length <= size * _MOST_PERIODS or name == "month"]
+    if unit not in units:
+        unit = next((name for name, most in _UNITS.items() if length <= most), "month")
     periods = (
         _periods(days[0], length, unit, daily if unit == "day" else totals_by(unit), alerts) if days else []
     )
@@ -75,9 +88,16 @@ def make_overview(traffic: Traffic, selection: Selection, currency: str = "USD")
     telling = [one for one in splits if len(one.rows) > 1 or (any(one.rows) and one.key != "provider")]
 
     notes = [*whole.caveats(), *converter.notes]
-    if untimed := daily.get(None):
-        notes.append(f"Not in the charts: {untimed.calls:,} of the calls, which have no time.")
-    return Overview(converter.currency, total, days, unit, periods, telling, alerts, notes)
+    dearest = _dearest_day(days, daily)
+    return Overview(converter.currency, total, days, unit, units, periods, dearest, telling, alerts, notes)
+
+
+def _dearest_day(days: list[date], daily: ByValue) -> Period | None:
+    day = max(days, key=lambda day: daily[str(day)].cost, default=None)
+    if day is None or len(days) == 1 or not daily[str(day)].cost:
+        return None
+    start = datetime.combine(day, time())
+    return Period(start, start + timedelta(days=1), daily[str(day)], [])
 
 
 def tag_keys(traffic: Traffic) -> list[str]:
@@ -100,10 +120,11 @@ def _shown(breakdown: Breakdown, key: str) -> ByValue:
 
 def _periods(first: date, days: int, unit: str, totals: ByValue, alerts: list[Alert]) -> list[Period]:
     periods: dict[str, Period] = {}
-    for hours in range(0, 24 * days, 1 if unit == "hour" else 24):
-        start = datetime.combine(first, time()) + timedelta(hours=hours)
+    step = timedelta(hours=1 if unit == "hour" else 24)
+    for number in range(timedelta(days) // step):
+        start = datetime.combine(first, time()) + number * step
         name = start.strftime(PERIODS[unit])
-        periods.setdefault(name, Period(start, totals.get(name, Total()), []))
+        periods.setdefault(name, Period(start, start, totals.get(name, Total()), [])).end = start + step
     busy = [period for period in periods.values() if period.total.calls]
     for place, alert in enumerate(alerts):
         # An alert knows only its day, so among hours it takes the first.
