@@ -60,6 +60,23 @@ def test_the_saving_of_a_change_is_found_on_other_work(compare):
     assert (result["parts"][0]["part"], result["parts"][0]["name"]) == ("tool_result", "read")
 
 
+def test_summary_calls_are_a_cost_of_the_change(compare):
+    before = Agent(steps=(45, 30), pauses=0, tags={"release": "1"})
+    after = before.but(starts=DAY, compact_at=25_000, tags={"release": "2"})
+    result = compare(
+        [*before.exchanges(), *after.exchanges()], "--before", "release=1", "--after", "release=2"
+    )
+    assert result["after"]["calls"] > result["before"]["calls"]
+    assert Decimal(result["saving_usd"]) == pytest.approx(before.bill - after.bill, rel=Decimal("0.001"))
+
+
+def test_pings_are_a_cost_of_the_change(compare):
+    pings = [line | {"tags": {"cachebill": "keep-warm"}} for line in day(2, fresh=10)]
+    result = compare([*day(0), *day(1), *pings], *AT)
+    assert Decimal(result["volume_usd"]) == 0 > Decimal(result["saving_usd"])
+    assert result["after"]["conversations"] == 20
+
+
 def test_chance_is_seldom_taken_for_a_saving(compare):
     def sessions(seed):
         choose = random.Random(seed)

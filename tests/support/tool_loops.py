@@ -78,6 +78,8 @@ class Agent:
     compact_at: int = 0
     clear_at: int = 0
     restart_at: int = 0
+    window: int = 0  # it sends only the task and this many of the latest steps
+    has_markers: bool = True
     tags: dict = field(default_factory=dict)
     starts: float = 0
 
@@ -103,6 +105,9 @@ class Agent:
         history = [Piece("user", words(150, session))]
         for step in range(steps):
             link = f"{session}-{step}"
+            starts = [place for place, piece in enumerate(history) if piece.part == "assistant"]
+            if 0 < self.window < len(starts):
+                history = [history[0], *history[starts[-self.window] :]]
             is_restart = pause > max(self.seconds, self.host.seconds) and 0 < self.restart_at < self.size(
                 history
             )
@@ -134,7 +139,7 @@ class Agent:
             Ask(one.at, (self.start[-1].text,), tuple(piece.text for piece in one.history), tools)
             for one in self.requests
         ]
-        asks = [ask.but(marks=dict.fromkeys(marks, self.seconds)) for ask in asks]
+        asks = [ask.but(marks=dict.fromkeys(marks if self.has_markers else (), self.seconds)) for ask in asks]
         return list(zip(self.requests, asks, serve(self.host, asks), strict=True))
 
     @cached_property
@@ -284,6 +289,7 @@ def _body(agent, history):
         messages = [{"role": "system", "content": rules}, *_chat(history)]
         return {"model": host.model, "tools": tools, "messages": messages}
     marker = {"cache_control": {"type": "ephemeral", "ttl": "1h" if agent.seconds > 300 else "5m"}}
+    marker = marker if agent.has_markers else {}
     messages = _anthropic(history)
     messages[-1]["content"][-1] |= marker
     system = [{"type": "text", "text": rules} | marker]

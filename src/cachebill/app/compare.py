@@ -12,11 +12,12 @@ from cachebill.app.selection import condition
 from cachebill.billing.currency import Converter
 from cachebill.cache.profile.charges import Charges
 from cachebill.cache.profile.comparison import FEWEST_CONVERSATIONS, Effects, Sample, effects, sample_of
-from cachebill.cache.profile.context import Step
+from cachebill.cache.profile.context import Context, Step
 from cachebill.cache.profile.steps import steps_of
 from cachebill.cache.simulate.compactions import is_summary_call
 from cachebill.core.content import Part
 from cachebill.core.errors import InputError
+from cachebill.core.identity import PING_TAGS
 from cachebill.core.money import Money
 from cachebill.core.query import Selection, Traffic
 
@@ -123,22 +124,29 @@ def _side(
     charges = Charges[bool](lambda call: id(call) in chosen or None)
     samples: list[Sample] = []
     numbers: dict[Hashable, int] = {}
-    latest: dict[int, tuple[Step, Sample]] = {}  # by context
-    for step in steps_of(with_history(traffic, selection, chosen), charges.close):
+    latest: dict[int, tuple[Step, Sample]] = {}  # of each context
+
+    def close(context: Context) -> None:
+        charges.close(context)
+        latest.pop(context.number, None)
+
+    for step in steps_of(with_history(traffic, selection, chosen), close):
         charges.add(step)
-        call = step.call
-        if id(call) in chosen and call.cost is not None and (call.cost or step.prompt):
-            # A session holds its subagents, and calls whose log shows no conversation.
-            key = call.session or (step.context.number if call.is_comparable else -len(samples) - 1)
-            sample = sample_of(call, numbers.setdefault(key, len(numbers)))
-            last = latest.get(step.context.number)
-            if last and is_summary_call(last[0], step):
-                # A summary is overhead and no work, so it counts as one call with the next.
-                last[1].cost, last[1].tokens = last[1].cost + sample.cost, last[1].tokens + sample.tokens
-                last[1].prompt, sample = sample.prompt, last[1]
-            else:
-                samples.append(sample)
-            latest[step.context.number] = step, sample
+        call, previous = step.call, latest.pop(step.context.number, None)
+        if previous and is_summary_call(previous[0], step):
+            previous[1].is_work = False
+        if id(call) not in chosen or call.cost is None or not (call.cost or step.prompt):
+            continue
+        if PING_TAGS.items() <= call.tags.items():
+            samples.append(
+                replace(sample_of(call, samples[-1].conversation if samples else 0), is_work=False)
+            )
+            continue
+        # A session holds its subagents, and calls whose log shows no conversation.
+        key = call.session or (step.context.number if call.is_comparable else -len(samples) - 1)
+        samples.append(sample_of(call, numbers.setdefault(key, len(numbers))))
+        if call.is_comparable:
+            latest[step.context.number] = step, samples[-1]
     breakdown = Breakdown(traffic, selection, CAVEAT_KEYS, converter)
     notes += [f"{name}: {note}" for note in breakdown.caveats() if "subscription" not in note]
     context = sum(one.prompt for one in samples) // (len(samples) or 1)

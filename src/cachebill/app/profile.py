@@ -161,7 +161,8 @@ def make_profile(
 
 
 def _subagent(call: Call) -> str:
-    return "subagent" if SIDE_THREAD in call.thread else "main"
+    """Only a coding agent's log tells."""
+    return call.thread and ("subagent" if SIDE_THREAD in call.thread else "main")
 
 
 def _row(keys: Sequence[str], values: Group, charge: Charge, shown: Money, total: Total) -> Row:

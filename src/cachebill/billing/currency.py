@@ -21,7 +21,7 @@ _AMOUNTS = {
     + ["lost", "billed", "listed"],
     Rates: list(Rates.__struct_fields__),
     Finding: ["lost", "saving"],
-    Recommendation: ["saving", "low", "high"],
+    Recommendation: ["saving", "low", "high", "after_fixes"],
     Alert: ["per_day"],
 }
 S = TypeVar("S", Total, Rates, Finding, Recommendation, Alert)

@@ -18,6 +18,7 @@ LIVE = "live"  # the source of calls that the hook or the proxy saw
 # The proxy names each call in its answer, so that a wrapped client behind it records the same call.
 CALL_HEADER = "x-cachebill-call"
 CALL_NAME_PREFIX = "cachebill-call-"
+PING_TAGS = {"cachebill": "keep-warm"}
 # Joins a thread to its side threads, such as subagents: `main/side`.
 SIDE_THREAD = "/"
 TRANSCRIPT, STREAM = "claude-code", "claude-stream"  # Claude Code's log, and its printed output

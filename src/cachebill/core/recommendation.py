@@ -34,6 +34,7 @@ class Recommendation(Struct):
     app: str = ""  # the application's tag
     finding: int | None = None  # the index of the finding that it fixes
     tokens: int = 0  # the limit on the context, where it sets one
+    after_fixes: Money | None = None  # the saving once cache misses are fixed, if that differs
 
     @property
     def changes_answers(self) -> bool:

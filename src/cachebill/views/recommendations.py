@@ -35,7 +35,8 @@ def part_name(part: Part, tool: str) -> str:
 
 
 def part_lines(parts: Sequence[Share], bill: Money) -> list[str]:
-    named = [f"{part_name(one.part, one.name)} {one.cost / bill:.0%}" for one in parts if bill]
+    large = [one for one in parts if bill and one.cost / bill >= 0.01]
+    named = [f"{part_name(one.part, one.name)} {one.cost / bill:.0%}" for one in large]
     return paragraph(f"Largest parts: {', '.join(named)}. See `cachebill profile`.") if named else []
 
 
@@ -49,6 +50,7 @@ def recommendation_record(one: Recommendation, bill: Money) -> Record:
         "saving_usd": money_text(one.saving),
         "low_usd": money_text(one.low),
         "high_usd": money_text(one.high),
+        "after_fixes_usd": money_text(one.after_fixes),
         "share": one.saving / bill if bill else None,
         "changes_answers": one.changes_answers,
     }
@@ -70,8 +72,9 @@ def _lines(one: Recommendation, bill: Money, currency: str) -> list[str]:
     saving = click.style(f"saves {figures.money(one.saving, currency)}", fg="green")
     ends = f"{figures.amount(one.low)} to {figures.amount(one.high)}"
     title = bold(printable(one.kind + (f" in {one.app}" if one.app else "")))
+    left = "" if one.after_fixes is None else f"; {figures.amount(one.after_fixes)} after the cache fixes"
     lines = [
-        f"-  {title}: {saving} ({ends}), {one.saving / bill:.0%} of the bill",
+        f"-  {title}: {saving} ({ends}), {one.saving / bill:.0%} of the bill{left}",
         *paragraph(one.change, _INDENT),
     ]
     if one.settings and not one.client and one.finding is None and "remove_tools" not in one.settings:

@@ -172,3 +172,24 @@ def test_little_of_real_logs_is_unknown(unpacked, agent):
     profile = cachebill.profile(unpacked(agent), by="part")
     assert sum(row.cost or 0 for row in profile.rows) == profile.total.cost
     assert costs(profile).get(("unknown",), 0) < profile.total.cost_usd / 20
+
+
+def test_a_conversation_goes_on_when_its_latest_results_are_cleared(home):
+    lines = list(Agent(steps=(12,), pauses=0).exchanges())
+    for line in lines[6:]:
+        for message in line["request"]["messages"][2:11:2]:
+            message["content"][0]["content"] = "[cleared]"
+    result = cachebill.profile(write(home / "log.jsonl", *lines), by="subagent")
+    assert len({item.conversation for item in result.items}) == 1
+    assert [row.keys for row in result.rows] == [{"subagent": None}]  # requests do not tell
+
+
+def test_a_prompt_that_is_sent_again_with_a_lower_count(home):
+    lines = list(Agent(steps=(3,), pauses=0).exchanges())
+    again = json.loads(json.dumps(lines[-1])) | {"id": "again", "time": "2027-01-01T00:00:00Z"}
+    again["response"] |= {"id": "msg_again"}
+    again["response"]["usage"]["cache_read_input_tokens"] -= 5
+    for line in (lines[-1], again):
+        line["request"]["messages"].append({"role": "assistant", "content": "It is"})
+    result = cachebill.profile(write(home / "log.jsonl", *lines, again))
+    assert sum(row.cost for row in result.rows) == result.total.cost

@@ -14,7 +14,9 @@ from support.scenarios import conversation, questions
 from support.tool_loops import UNUSED, Agent
 
 import cachebill
+from cachebill.app.auditing import sampling
 from cachebill.catalog.hosts import host_named
+from cachebill.core.money import to_usd
 
 AGENT = Agent(steps=(130, 40), seed=21, pauses=0)
 TENTH = Decimal("0.1")
@@ -48,6 +50,26 @@ def test_the_limit_is_the_gentlest_that_gets_most_of_the_saving(home):
     limit = by_kind(AGENT.write_bodies(home / "log"))["clear_tool_results"].tokens
     savings = {size: AGENT.bill - AGENT.but(clear_at=size).bill for size in (limit // 2, limit, 2 * limit)}
     assert savings[2 * limit] < Decimal("0.8") * savings[limit // 2] < savings[limit]
+
+
+def test_a_limit_still_pays_once_the_cache_is_fixed(home):
+    fixed = AGENT.but(steps=(80, 30))
+    agent = fixed.but(has_markers=False)
+    found = by_kind(agent.write_bodies(home / "log"))
+    assert_came_true(found["cache_fix"], agent.bill - fixed.bill)
+    clear = found["clear_tool_results"]
+    assert_came_true(clear, agent.bill - agent.but(clear_at=clear.tokens).bill)
+    left = fixed.bill - fixed.but(clear_at=clear.tokens).bill
+    assert to_usd(clear.after_fixes) == pytest.approx(left, rel=2 * TENTH)
+    assert left > fixed.bill - fixed.but(clear_at=20_000).bill
+
+
+def test_a_sample_does_not_prove_that_a_tool_is_unused(home, cli, monkeypatch):
+    cli("import", AGENT.but(steps=(8,) * 6).write_bodies(home / "log"))
+    monkeypatch.setattr(sampling, "_MOST_CALLS", 10)
+    unused = by_kind()["unused_tools"]
+    assert unused.settings is None
+    assert "cachebill profile" in unused.change
 
 
 def test_unused_tools(home):
@@ -98,6 +120,16 @@ def test_the_same_model_at_a_cheaper_host(home):
         line["request"]["model"] = line["response"]["model"] = host.settings["model"]
     after = cachebill.audit(write(home / "log.jsonl", *lines))
     assert host.low_usd <= before.total.cost_usd - after.total.cost_usd <= host.high_usd
+
+
+def test_a_cost_that_no_price_explains_is_no_reason_to_move(home):
+    router = replace(OPENAI_OLD, url="https://openrouter.ai/api/v1/chat/completions", model="openai/gpt-5.4")
+    lines = list(exchanges(router, conversation(router, 10, size=2000)))
+    for line in lines:
+        line["response"]["usage"]["cost"] = 1
+    result = cachebill.audit(write(home / "log.jsonl", *lines))
+    assert result.total.cost_usd == 10
+    assert "host" not in [one.kind for one in result.recommendations]
 
 
 def test_a_closed_model_at_its_maker_gets_no_other_host_or_model(home):

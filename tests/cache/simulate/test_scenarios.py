@@ -42,6 +42,13 @@ def test_clearing(home, scenario, name):
     assert forecast["saving"] == pytest.approx(agent.bill - agent.but(clear_at=50_000).bill, rel=TENTH)
 
 
+@pytest.mark.parametrize("host", [ANTHROPIC, OPENAI_OLD], ids=lambda host: host.model)
+def test_clearing_what_a_sliding_window_drops_later(home, scenario, host):
+    agent = Agent(host, steps=(60,), pauses=0, window=20)
+    forecast = scenario(agent.write_bodies(home / "log"), "--clear-at", "25k")
+    assert forecast["saving"] == pytest.approx(agent.bill - agent.but(clear_at=25_000).bill, rel=TENTH)
+
+
 @pytest.mark.parametrize("name", LOGS)
 def test_compacting_earlier_follows_the_agents_own_compactions(home, scenario, name):
     agent, written = LOGS[name]

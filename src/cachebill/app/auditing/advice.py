@@ -1,11 +1,12 @@
 """The largest parts of the bill and the recommendations, from one walk through the conversations."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from fractions import Fraction
 from itertools import chain
 
 from cachebill.app.auditing.hosts import cheaper_hosts
 from cachebill.app.history import whole_threads
+from cachebill.cache.advise.findings import Review
 from cachebill.cache.profile.charges import Charges
 from cachebill.cache.profile.context import Step
 from cachebill.cache.profile.steps import steps_of
@@ -16,7 +17,7 @@ from cachebill.cache.simulate.conversations import senders_of
 from cachebill.core.call import Call
 from cachebill.core.content import Share
 from cachebill.core.identity import in_time_order, record_key
-from cachebill.core.miss import Finding, Weight
+from cachebill.core.miss import Weight
 from cachebill.core.money import Money
 from cachebill.core.query import Selection, Traffic
 from cachebill.core.recommendation import Kind, Recommendation
@@ -30,14 +31,15 @@ def advise(
     selection: Selection,
     calls: list[Call],
     weights: dict[str, Weight] | None,
-    findings: Sequence[Finding],
+    review: Review,
     bill: Money,
 ) -> tuple[list[Share], list[Recommendation]]:
     """`calls` are the selected ones, or with `weights` a sample of them. They are in time order."""
+    is_sample = bool(weights)
     calls, weights = with_whole_threads(traffic, selection, calls, weights)
     times = weights or {}
     weight = (lambda call: times.get(record_key(call), _NONE).money) if times else None
-    return _advise(calls, findings, Scale(bill, weight))
+    return _advise(calls, review, Scale(bill, weight, is_sample))
 
 
 def with_whole_threads(
@@ -52,9 +54,7 @@ def with_whole_threads(
     return calls, weights
 
 
-def _advise(
-    calls: list[Call], findings: Sequence[Finding], scale: Scale
-) -> tuple[list[Share], list[Recommendation]]:
+def _advise(calls: list[Call], review: Review, scale: Scale) -> tuple[list[Share], list[Recommendation]]:
     """Calls without weight only shape the contexts of the others."""
     weight = scale.weight
     charges = Charges[Fraction | int](lambda call: weight(call) or None if weight else 1)
@@ -64,10 +64,10 @@ def _advise(
             charges.add(step)
             yield step
 
-    found = list(from_findings(findings))
+    found = list(from_findings(review.findings))
     wants_longer = {(one.client, one.app) for one in found if one.kind is not Kind.CACHE_FIX}
     for sender in senders_of(charged()):
-        found += shorter_contexts(sender, scale)
+        found += shorter_contexts(sender, scale, review.fixed_input)
         if (sender.client, sender.app) not in wants_longer:
             found += shorter_lifetime(sender, scale)
     found += cheaper_hosts(calls, scale)

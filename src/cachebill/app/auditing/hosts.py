@@ -18,6 +18,7 @@ from cachebill.catalog.names import same_model, without_vendor
 from cachebill.catalog.pins import load_pin_rules
 from cachebill.core.call import Call
 from cachebill.core.errors import InputError
+from cachebill.core.money import Money
 from cachebill.core.recommendation import Kind, Recommendation
 from cachebill.core.usage import Tokens, sum_of_tokens
 
@@ -39,7 +40,7 @@ def cheaper_hosts(calls: Sequence[Call], scale: Scale) -> Iterator[Recommendatio
         cost = scale.total((call, call.cost or 0) for call in own)
         if cost < scale.least or (maker and maker.id == provider):
             continue
-        tokens, paid = sum_of_tokens(call.tokens for call in own), sum(call.cost or 0 for call in own)
+        tokens, paid = sum_of_tokens(call.tokens for call in own), sum(map(_explained, own))
         if sum(call.cost or 0 for call in own if call.estimated and call.reported is None) > paid * _GUESSED:
             continue
         offers = [
@@ -51,6 +52,11 @@ def cheaper_hosts(calls: Sequence[Call], scale: Scale) -> Iterator[Recommendatio
         if found := [_recommendation(own, one, scale) for one in chosen]:
             best = max(one.saving for one in found)
             yield next(one for one in found if one.saving >= min(int(best * MOST_OF_THE_SAVING), best))
+
+
+def _explained(call: Call) -> Money:
+    """What was billed above the list price may be a tier or a fee, which another host charges too."""
+    return min(call.cost or 0, call.computed or 0)
 
 
 def _maker_if_closed(model: str) -> Host | None:
@@ -81,10 +87,10 @@ def _offers(provider: str, model: str, maker: Host | None) -> Iterator["Offer"]:
 def _recommendation(calls: list[Call], offer: "Offer", scale: Scale) -> Recommendation:
     target, first = Target(offer.provider, offer.model, offer.upstream), calls[0]
     pairs = list(zip(calls, rebill(calls, lambda _: target, AS_SENT).calls, strict=True))
-    savings = [scale.total((old, (old.cost or 0) - (new.cost or 0)) for old, new in pairs)]
+    savings = [scale.total((old, _explained(old) - (new.cost or 0)) for old, new in pairs)]
     if not rules_for(offer.provider, offer.model).documented:  # its cache may never hit
         uncached = ((old, reprice(new, new.tokens, Tokens(new.tokens.prompt))[1]) for old, new in pairs)
-        savings.append(scale.total((old, (old.cost or 0) - cost) for old, cost in uncached))
+        savings.append(scale.total((old, _explained(old) - cost) for old, cost in uncached))
     if offer.provider == first.provider:
         text, settings = (
             f"Pin {first.model} to the upstream {offer.upstream} at {offer.provider}.",

@@ -58,7 +58,7 @@ def _review(
 
     result = review(calls, weights, keys)
     bill = sum(total.cost for total in totals.values())
-    advice = advise(traffic, selection, calls, weights, result.findings, bill)
+    advice = advise(traffic, selection, calls, weights, result, bill)
     reviewed = Reviewed(result.findings, result.saving, [], *advice)
     priced = [
         call for call in calls if call.computed is not None and (not weights or record_key(call) in weights)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 
 from cachebill.cache.advise.agents import trigger_of
@@ -21,6 +21,7 @@ from cachebill.core.miss import Cause, Excerpt, Finding, Weight
 from cachebill.core.money import Money
 from cachebill.core.prompt import Level, Node
 from cachebill.core.recommendation import Kind
+from cachebill.core.usage import Tokens
 
 _MOST_FAULTS = 3  # one behind another
 _ITSELF, _NOTHING = Weight(1, 1), Weight(0, 0)
@@ -30,6 +31,7 @@ _ITSELF, _NOTHING = Weight(1, 1), Weight(0, 0)
 class Review:
     findings: list[Finding]  # largest loss first
     saving: Money | None  # of the fixes that pay, replayed together
+    fixed_input: dict[int, Tokens] = field(default_factory=dict)  # after those fixes, by `id()` of the call
 
 
 def review(
@@ -62,7 +64,7 @@ def review(
             )
     findings = sorted((finding for _, finding in found), key=lambda one: (-(one.lost or 0), -one.calls))
     is_known = any(finding.saving is not None for finding in findings)
-    return Review(findings, savings.of(together) or 0 if is_known else None)
+    return Review(findings, savings.of(together) or 0 if is_known else None, savings.fixed_input(together))
 
 
 def _best(misses: Misses, savings: Savings) -> Candidate:

@@ -12,6 +12,7 @@ from cachebill.cache.simulate.threads import AVOIDABLE, condensed
 from cachebill.core.call import Call
 from cachebill.core.miss import Cause, Weight
 from cachebill.core.money import Money
+from cachebill.core.usage import Tokens
 
 # A joint replay mends the content, then places markers on it, gives them a lifetime and picks the cache.
 _STAGES = {
@@ -55,10 +56,22 @@ def keep_warm_cap(candidates: list[Candidate]) -> Money | None:
     return next(filter(None, caps), None)
 
 
+def _independent_sets(candidates: list[Candidate]) -> list[tuple[frozenset[Candidate], frozenset[int]]]:
+    """Sets of fixes that share no call, each with its calls."""
+    apart: list[tuple[frozenset[Candidate], frozenset[int]]] = []
+    for candidate in (candidate for candidate in candidates if candidate.replayed):
+        near = [one for one in apart if not one[1].isdisjoint(candidate.replayed)]
+        joined = frozenset([candidate]).union(*[members for members, _ in near])
+        apart = [one for one in apart if not one[0] <= joined]
+        apart.append((joined, candidate.replayed.union(*[calls for _, calls in near])))
+    return apart
+
+
 class Savings:
     def __init__(self, recording: Recording, weight: Callable[[Call], Weight]) -> None:
         self._recording, self._weight = recording, weight
         self._known: dict[frozenset[Candidate], Money] = {}
+        self._fixed: dict[frozenset[Candidate], dict[int, Tokens]] = {}
         self._as_sent: dict[int, Money] = {}  # by `id()` of the call
 
     def candidate(self, misses: Misses, fix: Fix) -> Candidate:
@@ -78,12 +91,7 @@ class Savings:
 
     def of(self, candidates: list[Candidate]) -> Money | None:
         """What these fixes save together. None if none of them can be replayed."""
-        apart: list[tuple[frozenset[Candidate], frozenset[int]]] = []  # sets of fixes that share no call
-        for candidate in (candidate for candidate in candidates if candidate.replayed):
-            near = [one for one in apart if not one[1].isdisjoint(candidate.replayed)]
-            joined = frozenset([candidate]).union(*[members for members, _ in near])
-            apart = [one for one in apart if not one[0] <= joined]
-            apart.append((joined, candidate.replayed.union(*[calls for _, calls in near])))
+        apart = _independent_sets(candidates)
         for members, calls in apart:
             if members not in self._known:
                 self._known[members] = self._replay([one for one in candidates if one in members], calls)
@@ -93,6 +101,12 @@ class Savings:
             *[self._known[members] for members, _ in apart],
         ]
         return sum(savings) if savings else None
+
+    def fixed_input(self, candidates: list[Candidate]) -> dict[int, Tokens]:
+        """The input counts of calls with prompts once these fixes are made, by `id()` of the call."""
+        self.of(candidates)
+        sets = (self._fixed[members] for members, _ in _independent_sets(candidates))
+        return {call: tokens for fixed in sets for call, tokens in fixed.items()}
 
     def loss(self, misses: Misses) -> Money | None:
         """None if none of these calls has a price."""
@@ -136,6 +150,7 @@ class Savings:
             lifetime=next((one.lifetime for one in scenarios if one.lifetime), None),
         )
         recording, saving = self._recording, 0
+        fixed = self._fixed[frozenset(candidates)] = {}
         self._bill_as_sent(replayed)
         for calls, scenario in (
             ([call for call in recording.with_prompts if id(call) in replayed], for_prompts),
@@ -144,5 +159,7 @@ class Savings:
             for call, result in zip(calls, simulate(recording.requests(calls), scenario), strict=True):
                 # As sent, a call with counters only costs what was recorded.
                 as_sent = self._as_sent[id(call)] if call.prompt else call.cost or 0
+                if call.prompt:
+                    fixed[id(call)] = result.tokens
                 saving += round((as_sent - result.cost - result.ping_cost) * self._weight(call).money)
         return saving

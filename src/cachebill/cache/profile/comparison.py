@@ -31,6 +31,7 @@ class Sample(Struct, gc=False):
     tokens: Tokens
     prompt: int
     rates: Rates | None
+    is_work: bool = True  # a summary call or a ping is a cost of the other calls, and no volume
 
     @property
     def model(self) -> str:
@@ -67,23 +68,28 @@ def effects(before: Sequence[Sample], after: Sequence[Sample]) -> Effects:
     strata: dict[_Terms, list[Sample]] = defaultdict(list)
     for one in before:
         strata[one.terms].append(one)
-    means = {terms: sum(one.cost for one in own) // len(own) for terms, own in strata.items()}
+    counts = {terms: sum(one.is_work for one in own) or 1 for terms, own in strata.items()}
+    means = {terms: sum(one.cost for one in own) // counts[terms] for terms, own in strata.items()}
     peers = [old.terms_for(one.terms) for one in after]
     repriced = [old.cost(one, terms) for one, terms in zip(after, peers, strict=True)]
-    expected = sum(means[terms] for terms in peers)
+    usual = [means[terms] * one.is_work for one, terms in zip(after, peers, strict=True)]
+    expected = sum(usual)
     result = Effects(
         expected - sum(one.cost for one in before),
         sum(one.cost for one in after) - sum(repriced),
         sum(repriced) - expected,
         None,
     )
-    gaps = [cost - means[terms] for cost, terms in zip(repriced, peers, strict=True)]
+    gaps = [cost - mean for cost, mean in zip(repriced, usual, strict=True)]
     uses, mean_gap = Counter(peers), result.efficiency / len(after)
     errors = [
         _by_conversation(after, [gap - mean_gap for gap in gaps]),
         _by_conversation(
             before,
-            [(one.cost - means[one.terms]) * uses[one.terms] / len(strata[one.terms]) for one in before],
+            [
+                (one.cost - means[one.terms] * one.is_work) * uses[one.terms] / counts[one.terms]
+                for one in before
+            ],
         ),
     ]
     if (fewest := min(map(len, errors))) >= FEWEST_CONVERSATIONS:

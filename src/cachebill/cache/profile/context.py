@@ -48,6 +48,7 @@ class Step(Struct, gc=False):
     growth: int
     new: list[Entry] = []
     resized: list[tuple[Entry, int]] = []  # with their tokens before
+    removed: dict[Entry, int] | None = None  # with their tokens, where requests show what left the context
     is_compacted: bool = False  # a summary has replaced the history
     summary: int = 0  # the tokens of that summary's own text, where known
     opening: int = 0  # the tokens that a compaction leaves in place

@@ -114,7 +114,9 @@ class PromptFollower:
         kept = [known.pop() if (known := before.get(node.block.digest)) else None for node in path]
         new = [node for node, entries in zip(path, kept, strict=True) if entries is None]
         old = [entry for entries in kept if entries for entry in entries]
-        for entry in (entry for lists in before.values() for entries in lists for entry in entries):
+        gone = [entry for lists in before.values() for entries in lists for entry in entries]
+        step.removed = {entry: entry.tokens for entry in gone}
+        for entry in gone:
             context.resize(step, entry, 0)
         left = step.prompt - sum(entry.tokens for entry in old)
         expected = int(sum(node.block.size for node in new) * context.density)
@@ -171,12 +173,18 @@ def _ending(session: str, node: Node) -> _Ending:
 
 
 def _endings(session: str, tip: Node) -> Iterator[_Ending]:
-    """The last blocks, since the very last may be sent only once."""
+    """The last blocks, since the very last may be sent only once.
+
+    Tool results may have been cleared by the next call, so the tool call before them counts too.
+    """
     node: Node | None = tip
-    while node and tip.depth - node.depth <= THROWAWAY_BLOCKS and node.block.level is Level.MESSAGES:
+    while node and tip.depth - node.depth < _SEARCHED_BLOCKS and node.block.level is Level.MESSAGES:
         if node.block.role == "assistant" and node is not tip:
+            if any(item.link for item in node.block.items):
+                yield _ending(session, node)
             return
-        yield _ending(session, node)
+        if tip.depth - node.depth <= THROWAWAY_BLOCKS:
+            yield _ending(session, node)
         node = node.parent
 
 

@@ -1,6 +1,7 @@
 """Recommendations that show the model less. Each has the gentlest limit that gets most of the saving."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
@@ -13,23 +14,52 @@ from cachebill.catalog.context import ContextEdit, context_edit
 from cachebill.core.miss import Cause
 from cachebill.core.money import Money
 from cachebill.core.recommendation import Kind, Recommendation
+from cachebill.core.usage import Tokens
 
 LIMITS = tuple(1000 * size for size in (700, 500, 400, 300, 250, 200, 150, 120, 100, 80, 60, 50, 40, 30, 20))
 _NAMED_TOOLS = 5
+_FIXES_MATTER = 0.05  # from this share of a sender's cost on
 _Found = Iterator[Recommendation]
 
 
-def shorter_contexts(sender: Sender, scale: Scale) -> _Found:
-    advisor = _Advisor(sender, scale)
+def shorter_contexts(sender: Sender, scale: Scale, fixed_input: Mapping[int, Tokens]) -> _Found:
+    """`fixed_input` has the calls' counts once the cache misses are fixed."""
+    advisor = _Advisor(sender, scale, _after_fixes(sender, scale, fixed_input))
     yield from advisor.compact()
     yield from advisor.restart() if sender.client else advisor.clear()
     yield from advisor.unused_tools()
 
 
-class _Advisor:
+class _Savings:
     def __init__(self, sender: Sender, scale: Scale) -> None:
-        self._sender, self._scale = sender, scale
-        self._savings: dict[tuple[ContextPolicy, str], Money] = {}
+        self._sender, self._scale, self.least = sender, scale, scale.least
+        self._known: dict[tuple[ContextPolicy, str], Money] = {}
+
+    def of(self, policy: ContextPolicy, case: str = "usual") -> Money:
+        if (policy, case) not in self._known:
+            changes = self._sender.changes(policy, case)
+            self._known[policy, case] = -self._scale.total(map(attrgetter("call", "cost"), changes))
+        return self._known[policy, case]
+
+
+def _after_fixes(sender: Sender, scale: Scale, fixed_input: Mapping[int, Tokens]) -> _Savings | None:
+    """None where the fixes change the sender's bill too little to matter."""
+    if not any(id(call) in fixed_input for call in sender.calls):
+        return None
+    fixed = sender.billed_as(fixed_input)
+    before, after = (scale.total((call, call.cost or 0) for call in one.calls) for one in (sender, fixed))
+    if before - after < _FIXES_MATTER * before:
+        return None
+    return _Savings(fixed, replace(scale, bill=scale.bill - before + after))
+
+
+class _Advisor:
+    """Limits are chosen for a cache that works: one that pays only while it misses loses money once fixed."""
+
+    def __init__(self, sender: Sender, scale: Scale, after_fixes: _Savings | None) -> None:
+        self._sender, self._as_sent = sender, _Savings(sender, scale)
+        self._is_sample = scale.is_sample
+        self._fixed = after_fixes or self._as_sent
         longest = max(sender.conversations, key=lambda one: one.largest * len(one.steps))
         self._call = longest.steps[-1].call  # its host and API stand for the sender's
         largest = max(one.largest for one in sender.conversations)
@@ -86,13 +116,18 @@ class _Advisor:
         shown = ", ".join(names[:_NAMED_TOOLS])
         shown += f" and {len(names) - _NAMED_TOOLS:,} more" if names[_NAMED_TOOLS:] else ""
         text = f"Leave out the tools that no call used: {shown}."
-        settings: dict[str, Any] = {"remove_tools": names}
-        if change := clients.drop_tools(client, names):
+        text += " `cachebill profile --all` lists them." if names[_NAMED_TOOLS:] else ""
+        settings: dict[str, Any] | None = {"remove_tools": names}
+        if self._is_sample:  # a call outside the sample may need one of them
+            text = f"Leave out the tools that `cachebill profile` lists as never called, probably {shown}."
+            settings = None
+        elif change := clients.drop_tools(client, names):
             key = clients.client_named(client).settings["drop_tools"].pattern
             text = f"Add the tools that no call used to {key} in {self._name}'s settings: {shown}."
             settings = change.settings
         policy = ContextPolicy(without_tools=frozenset(names))
-        yield self._recommendation(Kind.UNUSED_TOOLS, policy, text, settings)
+        if self._fixed.of(policy) >= self._fixed.least:
+            yield self._recommendation(Kind.UNUSED_TOOLS, policy, text, settings)
 
     @property
     def _name(self) -> str:
@@ -107,35 +142,29 @@ class _Advisor:
         call = self._call
         return context_edit(kind, call.provider, call.model, call.prompt.dialect) if call.prompt else None
 
-    def _saving(self, policy: ContextPolicy, case: str = "usual") -> Money:
-        if (policy, case) not in self._savings:
-            changes = self._sender.changes(policy, case)
-            self._savings[policy, case] = -self._scale.total(map(attrgetter("call", "cost"), changes))
-        return self._savings[policy, case]
-
     def _gentlest(
         self, limits: Iterable[int], policy_at: Callable[[int], ContextPolicy]
     ) -> ContextPolicy | None:
         """Tighter limits save more, until the rewrites cost more than they spare. The search ends there."""
         savings: dict[int, Money] = {}
         for limit in dict.fromkeys(limits):
-            savings[limit] = self._saving(policy_at(limit))
+            savings[limit] = self._fixed.of(policy_at(limit))
             best = max(savings.values())
             if len(savings) > 2 and best > 0 and max(list(savings.values())[-2:]) < best:
                 break
-        if (best := max(savings.values(), default=0)) < self._scale.least:
+        if (best := max(savings.values(), default=0)) < self._fixed.least:
             return None
-        enough = max(int(best * MOST_OF_THE_SAVING), self._scale.least)
+        enough = max(int(best * MOST_OF_THE_SAVING), self._fixed.least)
         return policy_at(max(limit for limit, saving in savings.items() if saving >= enough))
 
     def _recommendation(
         self, kind: Kind, policy: ContextPolicy, text: str, settings: dict[str, Any] | None, tokens: int = 0
     ) -> Recommendation:
         cases = CASES[1:2] if policy.without_tools else (CASES[1], *CASES[::2])
-        amounts = saving_range(*[self._saving(policy, case) for case in cases])
-        return Recommendation(
-            kind, text, *amounts, settings, self._sender.client, self._sender.app, tokens=tokens
-        )
+        amounts = saving_range(*[self._as_sent.of(policy, case) for case in cases])
+        after_fixes = None if self._fixed is self._as_sent else self._fixed.of(policy)
+        whose = self._sender.client, self._sender.app
+        return Recommendation(kind, text, *amounts, settings, *whose, tokens=tokens, after_fixes=after_fixes)
 
 
 def _by_the_provider(edit: ContextEdit) -> str:

@@ -16,7 +16,8 @@ MOST_OF_THE_SAVING = Fraction(4, 5)
 @dataclass(frozen=True)
 class Scale:
     bill: Money
-    weight: Callable[[Call], Fraction | int] | None = None  # where the calls are a sample
+    weight: Callable[[Call], Fraction | int] | None = None  # where only some of the calls count
+    is_sample: bool = False
 
     @property
     def least(self) -> Money:

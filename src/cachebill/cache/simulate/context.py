@@ -6,8 +6,9 @@ its counts prove, at moved positions. Only a call that is itself edited reads le
 
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from msgspec import Struct
 from cachebill.billing.price import load_tariff, quote_for, reprice
 from cachebill.cache.diagnose.counters import written_lifetime
 from cachebill.cache.model.request import context_tokens, marks_of, rules_of
-from cachebill.cache.profile.context import Entry, Step
+from cachebill.cache.profile.context import INSTRUCTION_PARTS, Entry, Step
 from cachebill.cache.simulate.compactions import is_summary_call, usual_growth
 from cachebill.catalog.cache_rules import CacheRules, Family
 from cachebill.catalog.context import Compaction
@@ -133,6 +134,8 @@ class _Run:
             rereads,
         )
         self._start = self._shift = self._size = self._regrowth = self._clearable = 0
+        self._restarted_at = 0  # the step on which the policy last replaced the history
+        self._cleared: set[Entry] = set()
         self._dropped = 0  # the tokens of tools that are left out
         self._results: deque[_Result] = deque()  # not yet cleared
 
@@ -149,7 +152,7 @@ class _Run:
                 continue
             size, shift = step.prompt + self._shift, self._shift
             is_restart = policy.restart_at and step.call.cause is Cause.EXPIRED
-            if size > limit or step.growth < 0 or policy.without_tools or is_restart:
+            if size > limit or step.growth < 0 or step.removed or policy.without_tools or is_restart:
                 yield self._change(turn, turns[at - 1])
                 continue
             # Most calls only read fewer tokens, at the same prices.
@@ -187,8 +190,10 @@ class _Run:
                     -cost for cost in self._summary_call(before, Tokens(0, before.step.prompt))
                 )
         elif step.is_compacted:
-            self._start = self._shift = self._regrowth = self._clearable = 0
+            self._start = self._shift = self._regrowth = self._clearable = self._restarted_at = 0
             self._results.clear()
+        elif step.removed:
+            read = self._follow_edit(turn, before, step.removed)
         elif step.growth < 0:
             self._follow_removal(step, tokens.prompt)
         sent = self._grown(turn, tokens, read)
@@ -244,18 +249,27 @@ class _Run:
             else fmean(usual_growth(self._conversation.steps) or [0])
         )
         self._shift = self._size + max(round(growth), 0) - tokens.prompt
-        pause = (turn.step.call.started or 0) - (before.step.call.started or 0)
         is_cached = before.tokens.cache_read > before.step.opening or not self._compaction.summary_reads
-        return (
-            self._size
-            if is_cached and pause <= rules_of(turn.step.call).kept_seconds(before.lifetime)
-            else None
-        )
+        return self._size if is_cached and _is_in_time(turn, before) else None
 
     def _follow_removal(self, step: Step, prompt: int) -> None:
         """The client removed something itself, which the policy may have removed already."""
         self._shift = min(self._size - prompt, max(self._shift, 0)) if self._shift else 0
-        gone = {entry for entry, _ in step.resized}
+        self._forget({entry for entry, _ in step.resized})
+
+    def _follow_edit(self, turn: Turn, before: Turn, removed: dict[Entry, int]) -> int | None:
+        """The same where requests show what left. Returns what is read, if the edit no longer happens."""
+        self._forget(removed)
+        summarised = 0
+        for entry, tokens in removed.items():
+            if entry.step <= self._restarted_at and entry.part not in INSTRUCTION_PARTS:
+                self._shift, summarised = self._shift + tokens, summarised + 1
+            elif entry in self._cleared:
+                self._shift += tokens - _PLACEHOLDER
+        is_append = summarised == len(removed) and turn.step.call.cause is Cause.HISTORY_EDITED
+        return self._size if is_append and _is_in_time(turn, before) else None
+
+    def _forget(self, gone: Container[Entry]) -> None:
         self._results = deque(result for result in self._results if result.entry not in gone)
         self._clearable = sum(result.tokens for result in self._results)
 
@@ -266,7 +280,7 @@ class _Run:
                 last = self._results[-1] if self._results else None
                 if last and last.entry.step == entry.step and last.entry.link == entry.link != 0:
                     # Some dialects send a result as its id and then its text.
-                    self._results[-1] = last._replace(tokens=last.tokens + entry.added)
+                    self._results[-1] = last._replace(entry=entry, tokens=last.tokens + entry.added)
                 else:
                     self._results.append(_Result(entry, max(position, 0), entry.added))
                 self._clearable += entry.added
@@ -282,6 +296,7 @@ class _Run:
         if (freed := self._clearable - kept - count * _PLACEHOLDER) < self._policy.clear_at_least:
             return None
         first = results[0].position
+        self._cleared.update(result.entry for result in islice(results, count))
         self._results = deque(result._replace(position=result.position - freed) for result in latest)
         self._clearable, self._size, self._shift = kept, self._size - freed, self._shift - freed
         self._start = self._start or max(min(first, self._opening(step)), 1)
@@ -299,7 +314,7 @@ class _Run:
             return None
         self._shift += size - self._size
         self._regrowth = self._compaction.regrowth_after(self._size - size)
-        self._start, self._size = max(opening, 1), size
+        self._start, self._size, self._restarted_at = max(opening, 1), size, step.number
         self._results.clear()
         self._clearable = 0
         return opening
@@ -354,6 +369,12 @@ class _Run:
         if tokens.cache_write_long and tokens.cache_write_short:
             long_end = min(max(moved(tokens.cache_read + tokens.cache_write_long, shift), read), cached)
         return Tokens(prompt - cached, read, cached - long_end, long_end - read)
+
+
+def _is_in_time(turn: Turn, before: Turn) -> bool:
+    """Whether what the call before has cached is still there."""
+    pause = (turn.step.call.started or 0) - (before.step.call.started or 0)
+    return pause <= turn.rules.kept_seconds(before.lifetime)
 
 
 def _sent_as(turn: Turn, sent: Tokens) -> Change:

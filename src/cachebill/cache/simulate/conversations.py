@@ -1,19 +1,23 @@
 """Calls as conversations, grouped by the client or application that must change its context."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from statistics import median_low
 
-from cachebill.cache.profile.context import Context, Step
+from msgspec.structs import astuple, replace
+
+from cachebill.cache.profile.context import Context, Step, shares
 from cachebill.cache.profile.tools import ToolUse
 from cachebill.cache.simulate.compactions import calibrate, real_compactions
 from cachebill.cache.simulate.context import Change, ContextPolicy, Conversation
+from cachebill.cache.simulate.targets import with_input
 from cachebill.catalog.clients import client_of
 from cachebill.catalog.context import Compactions
 from cachebill.core.call import Call
+from cachebill.core.usage import Tokens
 
 CASES = ("dear", "usual", "cheap")  # of compactions, so the savings rise
 # Without requests, a first prompt that is this many times the usual one holds a history too.
@@ -27,7 +31,7 @@ class Sender:
     client: str
     app: str
     steps: dict[Context, list[Step]] = field(default_factory=lambda: defaultdict(list))
-    calls: list[Call] = field(default_factory=list)  # in time order
+    calls: list[Call] = field(default_factory=list)  # as recorded, they are in time order
     tools: ToolUse = field(default_factory=ToolUse)
 
     @cached_property
@@ -45,6 +49,18 @@ class Sender:
     def unused_tools(self) -> frozenset[str]:
         lists = {id(step.tools): step.tools for steps in self.steps.values() for step in steps}
         return frozenset(filter(self.tools.is_unused, set().union(*lists.values())))
+
+    def billed_as(self, inputs: Mapping[int, Tokens]) -> "Sender":
+        """The same contexts, cached in the proportions of these counts. They are by `id()` of the call."""
+
+        def billed(step: Step) -> Step:
+            if not (tokens := inputs.get(id(step.call))) or not tokens.prompt:
+                return step
+            return replace(step, call=with_input(step.call, Tokens(*shares(step.prompt, astuple(tokens)))))
+
+        steps = {context: list(map(billed, own)) for context, own in self.steps.items()}
+        calls = [step.call for own in steps.values() for step in own]
+        return Sender(self.client, self.app, steps, calls, self.tools)
 
     def changes(self, policy: ContextPolicy, case: str = "usual") -> Iterator[Change]:
         compaction = getattr(self.compactions, case)

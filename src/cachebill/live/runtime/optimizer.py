@@ -15,6 +15,7 @@ from cachebill.catalog.efforts import check_level
 from cachebill.catalog.files import replace_file
 from cachebill.core.call import Call, Exchange
 from cachebill.core.fingerprint import Fingerprinter
+from cachebill.core.identity import PING_TAGS
 from cachebill.core.prompt import PromptTree
 from cachebill.ledger.private_files import data_folder
 from cachebill.live.runtime.faults import Guard, faults
@@ -34,7 +35,6 @@ _LONGEST_WAIT = 1  # for the ledger, at the start and in `flush`
 _MOST_HEARD = 500  # calls in one step; a worker that falls further behind skips the older ones
 _SAVE_EVERY = 30
 _TEXT_BUDGET = 16 * 2**20
-_PING_TAGS = {"cachebill": "keep-warm"}
 _log = logging.getLogger("cachebill")
 
 
@@ -206,7 +206,7 @@ class Optimizer:
                 is_allowed = self._cap.reserve(ledger, ping)
             if is_allowed:
                 edited = EditedRequest(ping.body, ping.edit.headers)
-                ping.edit.sender(SendPlan(edited, tags=_PING_TAGS, settle=partial(self._settle_ping, ping)))
+                ping.edit.sender(SendPlan(edited, tags=PING_TAGS, settle=partial(self._settle_ping, ping)))
             else:
                 ping.idle.stop()
 
