@@ -4,35 +4,30 @@ A policy changes what prompts hold, but not when they are sent. So each call kee
 its counts prove, at moved positions. Only a call that is itself edited reads less, by its host's rules.
 """
 
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
-from msgspec import Struct
-
-from cachebill.billing.price import load_tariff, quote_for, reprice
-from cachebill.cache.diagnose.counters import written_lifetime
-from cachebill.cache.model.request import context_tokens, marks_of, rules_of
+from cachebill.billing.price import quote_for, reprice
+from cachebill.cache.model.request import marks_of, rules_of
 from cachebill.cache.profile.context import INSTRUCTION_PARTS, Entry, Step
-from cachebill.cache.simulate.compactions import is_summary_call, usual_growth
-from cachebill.catalog.cache_rules import CacheRules, Family
+from cachebill.cache.simulate.compactions import usual_growth
+from cachebill.cache.simulate.turns import NO_LIMIT, Change, Turn, is_in_time, resized, sent_as, turns_of
 from cachebill.catalog.context import Compaction
-from cachebill.core.call import Call
 from cachebill.core.content import Part
 from cachebill.core.miss import Cause
 from cachebill.core.money import Money
-from cachebill.core.prompt import Level, Lifetime
+from cachebill.core.prompt import Level
 from cachebill.core.usage import NO_TOKENS, Tokens
 
 KEPT_RESULTS = 3  # the latest, which are never cleared
 _PLACEHOLDER = 10  # tokens
 _REGROWS_IN = 10  # steps
 _WORTH_COMPACTING = 0.75  # a compaction must leave at most this share of the context
-_NO_LIMIT = 2**62
 
 
 @dataclass(frozen=True)
@@ -52,32 +47,7 @@ class ContextPolicy:
     @property
     def lowest_limit(self) -> int:
         limits = filter(None, (self.compact_at, self.clear_at, self.restart_at))
-        return 0 if self.without_tools else min(limits, default=_NO_LIMIT)
-
-
-class Change(Struct, gc=False):
-    """What a policy adds to a call, with any summary call before it. Savings are negative."""
-
-    call: Call
-    cost: Money
-    input_cost: Money
-    tokens: Tokens
-    edits: int = 0
-
-
-class Turn(Struct, gc=False):
-    """A step, with what every policy needs of it."""
-
-    step: Step
-    tokens: Tokens
-    lifetime: Lifetime
-    read_rate: Money
-    above: int  # its prices hold for prompts above this size
-    up_to: int
-    is_summary_call: bool
-    rules: CacheRules
-    inputs: Tokens  # `tokens` without the output
-    input_cost: Money
+        return 0 if self.without_tools else min(limits, default=NO_LIMIT)
 
 
 class _Result(NamedTuple):
@@ -91,27 +61,10 @@ class Conversation:
         """A log can begin in the middle of a conversation, so a first prompt is not always all opening."""
         self.steps, self.most_opening = steps, most_opening
         self.largest = max(step.prompt for step in steps)
-        self._turns: list[Turn] = []
 
-    @property
+    @cached_property
     def turns(self) -> list[Turn]:
-        lifetime = Lifetime.SHORT
-        for step, following in () if self._turns else zip(self.steps, [*self.steps[1:], None], strict=True):
-            call, tokens = step.call, context_tokens(step.call)
-            assert call.usage
-            lifetime = written_lifetime(tokens, lifetime)
-            cliffs = load_tariff(
-                call.provider, call.model, call.usage.tier, call.usage.region, call.upstream
-            ).cliffs
-            at = bisect_left(cliffs, step.prompt)
-            sizes = cliffs[at - 1] if at else 0, cliffs[at] if at < len(cliffs) else _NO_LIMIT
-            is_summary = following is not None and following.is_compacted and is_summary_call(step, following)
-            rate = call.rates.cache_read if call.rates else 0
-            billed = _input(tokens), call.rates.input_cost(tokens) if call.rates else 0
-            self._turns.append(
-                Turn(step, tokens, lifetime, rate, *sizes, is_summary, rules_of(call), *billed)
-            )
-        return self._turns
+        return list(turns_of(self.steps))
 
     def changes(
         self, policy: ContextPolicy, compaction: Compaction, rereads: bool = False
@@ -141,7 +94,7 @@ class _Run:
 
     def changes(self) -> Iterator[Change]:
         policy, turns = self._policy, self._conversation.turns
-        limit = min(policy.compact_at or _NO_LIMIT, policy.clear_at or _NO_LIMIT)
+        limit = min(policy.compact_at or NO_LIMIT, policy.clear_at or NO_LIMIT)
         for at, turn in enumerate(turns):
             step, tokens = turn.step, turn.tokens
             if turn.is_summary_call and self._replaces(step.prompt):
@@ -164,7 +117,7 @@ class _Run:
                 yield (
                     self._change(turn, turns[at - 1])
                     if is_edited
-                    else _sent_as(turn, self._grown(turn, tokens))
+                    else sent_as(turn, self._grown(turn, tokens))
                 )
                 continue
             self._size = size
@@ -180,7 +133,7 @@ class _Run:
     def _change(self, turn: Turn, before: Turn) -> Change:
         step, call, policy = turn.step, turn.step.call, self._policy
         self._dropped = sum(step.tools.get(name, 0) for name in policy.without_tools)
-        tokens = self._resized(turn, turn.tokens, 0, -self._dropped, -self._dropped)
+        tokens = resized(turn, turn.tokens, 0, -self._dropped, -self._dropped)
         side_cost = side_input = edits = 0
         side, read = NO_TOKENS, None
         if step.is_compacted and self._replaces(before.step.prompt):
@@ -211,8 +164,8 @@ class _Run:
                 side_input, side_cost = side_input + costs[0], side_cost + costs[1]
         if edited is not None:
             read, edits = min(sent.cache_read, self._readable(step, edited)), 1
-            sent = self._resized(turn, tokens, self._start, self._shift, self._shift, read)
-        change = _sent_as(turn, sent)
+            sent = resized(turn, tokens, self._start, self._shift, self._shift, read)
+        change = sent_as(turn, sent)
         return Change(
             call, change.cost + side_cost, change.input_cost + side_input, change.tokens + side, edits
         )
@@ -221,7 +174,7 @@ class _Run:
         """The call's counts before any edit, with its share of what is read again after the last one."""
         read_shift, more = self._shift, min(self._regrowth, -(-self._compaction.regrowth // _REGROWS_IN))
         self._shift, self._regrowth = self._shift + more, self._regrowth - more
-        sent = self._resized(turn, tokens, self._start, read_shift, self._shift, read)
+        sent = resized(turn, tokens, self._start, read_shift, self._shift, read)
         self._size = sent.prompt
         if self._policy.clear_at:
             self._note_results(turn.step)
@@ -239,7 +192,7 @@ class _Run:
         ):
             since = (size - limit) % max(limit - self._size, 1)
             self._size, self._shift, self._regrowth = self._size + since, self._shift + since, 0
-        return _sent_as(turn, self._resized(turn, tokens, self._start, self._shift, self._shift))
+        return sent_as(turn, resized(turn, tokens, self._start, self._shift, self._shift))
 
     def _skip_compaction(self, turn: Turn, before: Turn, tokens: Tokens) -> int | None:
         """The context goes on from the call before. Returns what is read of it, if the cache was working."""
@@ -250,7 +203,7 @@ class _Run:
         )
         self._shift = self._size + max(round(growth), 0) - tokens.prompt
         is_cached = before.tokens.cache_read > before.step.opening or not self._compaction.summary_reads
-        return self._size if is_cached and _is_in_time(turn, before) else None
+        return self._size if is_cached and is_in_time(turn, before) else None
 
     def _follow_removal(self, step: Step, prompt: int) -> None:
         """The client removed something itself, which the policy may have removed already."""
@@ -267,7 +220,7 @@ class _Run:
             elif entry in self._cleared:
                 self._shift += tokens - _PLACEHOLDER
         is_append = summarised == len(removed) and turn.step.call.cause is Cause.HISTORY_EDITED
-        return self._size if is_append and _is_in_time(turn, before) else None
+        return self._size if is_append and is_in_time(turn, before) else None
 
     def _forget(self, gone: Container[Entry]) -> None:
         self._results = deque(result for result in self._results if result.entry not in gone)
@@ -347,44 +300,3 @@ class _Run:
         else:
             tokens = round(opening * self._compaction.opening_read)
         return tokens if tokens >= rules.minimum else 0
-
-    @staticmethod
-    def _resized(
-        turn: Turn, tokens: Tokens, start: int, read_shift: int, shift: int, read: int | None = None
-    ) -> Tokens:
-        """The counts once positions behind `start` have moved. What is new in this call is not yet read."""
-        if not shift and not read_shift and read is None:
-            return _input(tokens)
-
-        def moved(position: int, by: int) -> int:
-            return position if position <= start else max(position + by, start)
-
-        rules, prompt, written = turn.rules, max(tokens.prompt + shift, 1), tokens.written
-        read = min(moved(tokens.cache_read, read_shift) if read is None else read, prompt)
-        writes = written or rules.family is Family.MARKERS
-        cached = min(max(moved(tokens.cache_read + written, shift), read), prompt) if writes else read
-        if cached < min(rules.minimum - rules.uncached_tail, tokens.cache_read + written):
-            return Tokens(prompt)
-        long_end = cached if turn.lifetime is Lifetime.LONG else read
-        if tokens.cache_write_long and tokens.cache_write_short:
-            long_end = min(max(moved(tokens.cache_read + tokens.cache_write_long, shift), read), cached)
-        return Tokens(prompt - cached, read, cached - long_end, long_end - read)
-
-
-def _is_in_time(turn: Turn, before: Turn) -> bool:
-    """Whether what the call before has cached is still there."""
-    pause = (turn.step.call.started or 0) - (before.step.call.started or 0)
-    return pause <= turn.rules.kept_seconds(before.lifetime)
-
-
-def _sent_as(turn: Turn, sent: Tokens) -> Change:
-    call = turn.step.call
-    if call.rates and turn.above < sent.prompt <= turn.up_to:
-        added = call.rates.input_cost(sent) - turn.input_cost
-        return Change(call, added, added, sent - turn.inputs)
-    input_cost, cost = reprice(call, turn.tokens, sent)
-    return Change(call, cost - (call.cost or 0), input_cost - turn.input_cost, sent - turn.inputs)
-
-
-def _input(tokens: Tokens) -> Tokens:
-    return Tokens(tokens.input, tokens.cache_read, tokens.cache_write_short, tokens.cache_write_long)

@@ -12,8 +12,9 @@ from msgspec.structs import astuple, replace
 from cachebill.cache.profile.context import Context, Step, shares
 from cachebill.cache.profile.tools import ToolUse
 from cachebill.cache.simulate.compactions import calibrate, real_compactions
-from cachebill.cache.simulate.context import Change, ContextPolicy, Conversation
+from cachebill.cache.simulate.context import ContextPolicy, Conversation
 from cachebill.cache.simulate.targets import with_input
+from cachebill.cache.simulate.turns import Change
 from cachebill.catalog.clients import client_of
 from cachebill.catalog.context import Compactions
 from cachebill.core.call import Call
