@@ -71,7 +71,8 @@ def recommendation_lines(
 def _lines(one: Recommendation, bill: Money, currency: str) -> list[str]:
     saving = click.style(f"saves {figures.money(one.saving, currency)}", fg="green")
     ends = f"{figures.amount(one.low)} to {figures.amount(one.high)}"
-    title = bold(printable(one.kind + (f" in {one.app}" if one.app else "")))
+    finding = "" if one.finding is None else f" for finding {one.finding + 1}"
+    title = bold(printable(one.kind + (f" in {one.app}" if one.app else finding)))
     left = "" if one.after_fixes is None else f"; {figures.amount(one.after_fixes)} after the cache fixes"
     lines = [
         f"-  {title}: {saving} ({ends}), {one.saving / bill:.0%} of the bill{left}",

@@ -46,6 +46,12 @@ def test_an_applications_context(home, host):
     assert all(one.changes_answers for one in found.values())
 
 
+def test_a_chat_without_tools_reads_nothing_again(home):
+    chat = Agent(steps=(300,), pauses=1, seconds=3600, tools=())
+    compact = by_kind(chat.write_bodies(home / "log"))["compact"]
+    assert_came_true(compact, chat.bill - chat.but(compact_at=compact.tokens, summary=5000).bill)
+
+
 def test_the_limit_is_the_gentlest_that_gets_most_of_the_saving(home):
     limit = by_kind(AGENT.write_bodies(home / "log"))["clear_tool_results"].tokens
     savings = {size: AGENT.bill - AGENT.but(clear_at=size).bill for size in (limit // 2, limit, 2 * limit)}

@@ -22,6 +22,10 @@ class ToolUse:
             self._called.update(called, step.call.called or ())
             self._offered.update(step.tools)
 
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._called)
+
     def is_unused(self, name: str) -> bool:
         """Providers run built-in tools such as `web_search_20250305` under a shorter name."""
         is_called = name in self._called or (name.rpartition("_")[0] in self._called and name[-1:].isdigit())

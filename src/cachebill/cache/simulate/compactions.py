@@ -57,14 +57,16 @@ def real_compactions(steps: Sequence[Step]) -> Iterator[RealCompaction]:
         )
 
 
-def calibrate(found: Iterable[RealCompaction], is_coding_agent: bool) -> Compactions:
+def calibrate(found: Iterable[RealCompaction], is_coding_agent: bool, uses_tools: bool = True) -> Compactions:
     """Means, since a bill is a sum. The range spans their middle half, and the noise in their regrowth."""
     real, defaults = list(found), default_compactions()
     if not real and is_coding_agent:
         return defaults
-    if not real:
-        cases = defaults.cheap, defaults.usual, defaults.dear
-        cheap, usual, dear = (replace(one, kept=one.summary) for one in cases)
+    if not real:  # an application attaches nothing again, and without tools it cannot read again
+        cheap, usual, dear = (
+            replace(one, kept=one.summary, regrowth=one.regrowth if uses_tools else 0)
+            for one in (defaults.cheap, defaults.usual, defaults.dear)
+        )
         return Compactions(cheap, usual, dear)
     summary = round(fmean([one.summary for one in real if one.summary] or [defaults.usual.summary]))
     kept = sorted(one.kept for one in real)

@@ -44,7 +44,7 @@ class Sender:
     @cached_property
     def compactions(self) -> Compactions:
         real = (one for steps in self.steps.values() for one in real_compactions(steps))
-        return calibrate(real, is_coding_agent=bool(self.client))
+        return calibrate(real, bool(self.client), uses_tools=self.tools.has_calls)
 
     @cached_property
     def unused_tools(self) -> frozenset[str]:
