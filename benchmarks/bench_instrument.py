@@ -42,10 +42,12 @@ def run(bench: Bench) -> Iterator[Row]:
     ):
         for name, case in _cases(upstream.url).items():
             repeats = max(3, round(bench.scale * case.repeats))
-            job = partial(_median_wait, upstream.url, name, repeats)
-            added = [instrumented.submit(job).result() - bare.submit(job).result() for _ in range(_ROUNDS)]
+            job = partial(_medians, upstream.url, name, repeats)
+            rounds = [(instrumented.submit(job).result(), bare.submit(job).result()) for _ in range(_ROUNDS)]
             model_calls += _ROUNDS * repeats * case.is_model_call
-            yield Row(f"instrument, {name}: added wait", "µs", statistics.median(added) * 1e6)
+            for index, measure in enumerate(("wait", "CPU in the caller's thread")):
+                added = statistics.median(ours[index] - without[index] for ours, without in rounds)
+                yield Row(f"instrument, {name}: added {measure}", "µs", added * 1e6)
     with open_ledger() as ledger:
         sites = [call.site for call in ledger.calls(Selection())]
     assert len(sites) == model_calls and all("bench_instrument.py:" in site for site in sites)
@@ -77,13 +79,15 @@ def _through_framework() -> Callable[..., object]:
     return framework
 
 
-def _median_wait(url: str, name: str, repeats: int) -> float:
-    case, waits = _cases(url)[name], []
+def _medians(url: str, name: str, repeats: int) -> tuple[float, float]:
+    """Of the wait, and of this thread's CPU time."""
+    case, waits, cpus = _cases(url)[name], [], []
     for _ in range(repeats):
-        began = time.perf_counter()
+        began, cpu = time.perf_counter(), time.thread_time()
         case.work()
+        cpus.append(time.thread_time() - cpu)
         waits.append(time.perf_counter() - began)
         if case.pause:
             time.sleep(case.pause)
     assert cachebill.flush(60)
-    return statistics.median(waits)
+    return statistics.median(waits), statistics.median(cpus)

@@ -271,10 +271,12 @@ def _provider_at(url: str) -> str:
 
 
 def json_body(request: HttpRequest) -> bytes | None:
-    with Guard("reading a request"):
-        body = decoder_for(request.headers.get("content-encoding", ""))(request.body or b"")
-        return body if _JSON_OBJECT.match(body) else None
-    return None
+    body = request.body or b""
+    if encoding := request.headers.get("content-encoding"):
+        packed, body = body, b""
+        with Guard("reading a request"):
+            body = decoder_for(encoding)(packed)
+    return body if _JSON_OBJECT.match(body) else None
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:
