@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from cachebill.core.money import USD, Money, to_usd, to_usd_or_none
+from cachebill.core.money import Money, rounded, to_usd_or_none
 
 
 class AlertKind(StrEnum):
@@ -68,5 +68,5 @@ class Alert(Struct, frozen=True, kw_only=True):
         return f"{self.kind} ({self.subject}) {days}{money}: {change}. {self.likely_cause}"
 
 
-def rounded_usd(money: Money) -> str:
-    return f"{to_usd(money):,.{2 if abs(money) >= USD // 10 else 4}f} USD"
+def rounded_usd(money: Money, digits: int = 2) -> str:
+    return f"{rounded(money, digits)} USD"

@@ -29,6 +29,13 @@ def to_usd_or_none(money: Money | None) -> Decimal | None:
     return None if money is None else to_usd(money)
 
 
+def rounded(money: Money, digits: int = 2) -> str:
+    """Cents, and more decimals only where those would show fewer significant `digits`: 4.00, 0.67, 0.0045."""
+    decimals = max(2, digits - 1 - to_usd(money).adjusted()) if 0 < abs(money) < USD else 2
+    text = f"{to_usd(money).quantize(Decimal(1).scaleb(-decimals), context=EXACT):,f}"
+    return text.removesuffix("0") if decimals == 3 else text
+
+
 def known_sum(amounts: Iterable[Money | None]) -> Money | None:
     """Add up the known amounts. Return None if they come to zero and some amount is unknown."""
     amounts = list(amounts)

@@ -1,8 +1,6 @@
 """Numbers as people read them."""
 
-from decimal import Decimal
-
-from cachebill.core.money import EXACT, USD, Money, to_usd
+from cachebill.core.money import Money, rounded
 
 UNKNOWN = "–"
 TOKEN_LABELS = {
@@ -15,18 +13,13 @@ TOKEN_LABELS = {
 }
 
 
-def amount(money: Money | None, digits: int = 2) -> str:
-    """Cents, and more decimals only where those would show fewer significant `digits`: 4.00, 0.67, 0.0045."""
-    if money is None:
-        return UNKNOWN
-    decimals = max(2, digits - 1 - to_usd(money).adjusted()) if 0 < abs(money) < USD else 2
-    text = f"{to_usd(money).quantize(Decimal(1).scaleb(-decimals), context=EXACT):,f}"
-    return text.removesuffix("0") if decimals == 3 else text
+def amount(money: Money | None) -> str:
+    return UNKNOWN if money is None else rounded(money)
 
 
 def precise(money: Money | None) -> str:
     """For amounts that are checked against each other, where a small difference matters."""
-    return amount(money, digits=4)
+    return UNKNOWN if money is None else rounded(money, digits=4)
 
 
 def money(value: Money | None, currency: str = "USD") -> str:

@@ -75,8 +75,8 @@ class Allowance:
     def refusal(self, in_flight: bool) -> BudgetExceeded:
         rest = ", and calls in flight may cost the rest" if in_flight else ""
         return BudgetExceeded(
-            f"cachebill did not send this call: {self.name} is {rounded_usd(self.limit)}, "
-            f"of which {rounded_usd(self.spent)} is spent{rest}"
+            f"cachebill did not send this call: {self.name} is {rounded_usd(self.limit, digits=3)}, "
+            f"of which {rounded_usd(self.spent, digits=3)} is spent{rest}"
         )
 
 
