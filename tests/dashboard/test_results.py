@@ -13,12 +13,21 @@ from cachebill.app.selection import make_selection
 from cachebill.app.traffic import FileTraffic, open_traffic
 from cachebill.billing.totals import combined
 from cachebill.cache.diagnose.conversations import find_conversations
+from cachebill.cache.profile.charges import Charge
+from cachebill.cache.simulate.replay import POLICY_NAMES
+from cachebill.core.alert import AlertKind
+from cachebill.core.content import Part
+from cachebill.core.miss import Cause
+from cachebill.core.money import USD
 from cachebill.core.query import Selection
-from cachebill.dashboard.pages import charts
+from cachebill.core.recommendation import Kind
+from cachebill.dashboard.pages import charts, flame, words
 from cachebill.dashboard.queries import conversations
 from cachebill.dashboard.queries.feed import Feed
 from cachebill.dashboard.queries.overview import make_overview
 from cachebill.dashboard.queries.sample import newest
+
+TOOLS = ["", "mcp__git__log", "mcp__git__diff", *(f"tool_{number}" for number in range(30))]
 
 
 @pytest.mark.parametrize(("days", "unit"), [(1, "hour"), (20, "day"), (300, "week"), (2000, "month")])
@@ -37,6 +46,44 @@ def test_a_tags_unnamed_values_are_converted_like_the_named_ones():
     unnamed = [call for call in calls if call.tags["customer"] not in split.rows]
     assert split.others == len(unnamed) == 13
     assert split.rest == make_overview(FileTraffic(unnamed), Selection(), "JPY").total
+
+
+@pytest.mark.parametrize(
+    ("names", "titles"),
+    [
+        (Cause, words.CAUSES),
+        (AlertKind, words.ALERTS),
+        (Part, words.PARTS),
+        (Kind, words.CHANGES),
+        (POLICY_NAMES, words.POLICIES),
+    ],
+)
+def test_everything_that_a_page_can_name_has_a_title(names, titles):
+    assert set(names) == set(titles)
+
+
+@given(
+    st.dictionaries(
+        st.tuples(st.sampled_from(Part), st.sampled_from(TOOLS)), st.integers(0, 10**18), max_size=80
+    )
+)
+def test_frames_add_up_and_stay_inside_their_graph(costs):
+    for root in flame.flame_graphs({key: Charge(cost) for key, cost in costs.items()}).values():
+        frames = [frame for frame, _ in flame.opened(root)]
+        assert root.cost == sum(costs.values()) and len({frame.id for frame in frames}) == len(frames)
+        for frame in frames:
+            assert sum(child.cost for child in frame.children) <= frame.cost
+            assert all(0 <= box.x <= box.x + box.width <= 100.001 for box in flame.boxes(frame))
+
+
+def test_a_feed_reprices_calls_that_cannot_be_read_again(home):
+    log = logs.write(home / "log.jsonl", logs.exchange(response=logs.answer(model="house-model")))
+    feed = Feed(["-"], lambda warn: open_traffic([log]))
+    (home / "cachebill.toml").write_text(
+        '[[prices]]\nprovider="anthropic"\nmodel="house-model"\ninput=1000\noutput=0'
+    )
+    feed.refresh()
+    assert [call.cost for call in feed.traffic.calls(Selection())] == [USD]
 
 
 def test_the_overview_never_asks_for_calls():

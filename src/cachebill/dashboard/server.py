@@ -101,11 +101,13 @@ class Dashboard:
 
     async def _refresh(self) -> None:
         """New calls may show on the next poll, but no page is drawn at prices that have been changed."""
-        if not self._refreshing or self._refreshing.done():
+        has_old_prices = self._feed.has_old_prices
+        if has_old_prices and self._refreshing:
+            await asyncio.wait([self._refreshing])  # it may have begun before the change
+        if is_new := not self._refreshing or self._refreshing.done():
             self._refreshing = asyncio.create_task(asyncio.to_thread(self._feed.refresh))
-            await asyncio.wait([self._refreshing], timeout=_REFRESH_TIMEOUT)
-        if self._feed.has_old_prices:
-            await asyncio.wait([self._refreshing])
+        if self._refreshing and (is_new or has_old_prices):
+            await asyncio.wait([self._refreshing], timeout=None if has_old_prices else _REFRESH_TIMEOUT)
 
     def _visit(self, request: web.Request) -> Visit:
         filters = Filters.from_query(request.query.items()).over(self._pages.given)

@@ -30,13 +30,14 @@ class Tick(NamedTuple):
 
 
 class Scale(NamedTuple):
-    """A vertical axis with zero at the bottom."""
+    """A vertical axis."""
 
+    bottom: float
     top: float
     ticks: list[Tick]
 
     def y(self, value: float) -> float:
-        return 100 - 100 * value / self.top
+        return 100 * (self.top - value) / (self.top - self.bottom)
 
 
 class BarSegment(NamedTuple):
@@ -93,12 +94,14 @@ class Curve(NamedTuple):
     turns: list[Tick]
 
 
-def round_scale(largest: float, label: Callable[[float], str]) -> Scale:
-    rough = (largest or 1) / _GRID_LINES
+def round_scale(largest: float, label: Callable[[float], str], least: float = 0) -> Scale:
+    rough = (largest - least or 1) / _GRID_LINES
     power = 10.0 ** floor(log10(rough))
     step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor >= rough)
-    steps = max(ceil(largest / step), 1)
-    return Scale(steps * step, [Tick(100 - 100 * n / steps, label(n * step)) for n in range(steps + 1)])
+    first = floor(least / step)
+    steps = max(ceil(largest / step) - first, 1)
+    ticks = [Tick(100 - 100 * n / steps, label((first + n) * step)) for n in range(steps + 1)]
+    return Scale(first * step, (first + steps) * step, ticks)
 
 
 def short_number(value: float) -> str:
@@ -108,8 +111,8 @@ def short_number(value: float) -> str:
     return f"{value:.9f}".rstrip("0").rstrip(".")
 
 
-def money_scale(largest: int) -> Scale:
-    return round_scale(max(largest, 0) or USD, lambda money: short_number(money / USD))
+def money_scale(largest: int, least: int = 0) -> Scale:
+    return round_scale(max(largest, 0) or USD, lambda money: short_number(money / USD), least)
 
 
 def stack(parts: Mapping[K, int], height: float, order: Sequence[K]) -> list[BarSegment]:
@@ -126,7 +129,7 @@ def stack(parts: Mapping[K, int], height: float, order: Sequence[K]) -> list[Bar
 def timeline(overview: Overview) -> Timeline:
     periods = overview.periods
     money = money_scale(max(period.total.cost for period in periods))
-    rate = Scale(1, [Tick(100 - share, f"{share}%") for share in (0, 50, 100)])
+    rate = Scale(0, 1, [Tick(100 - share, f"{share}%") for share in (0, 50, 100)])
     slot = 100 / len(periods)
     columns = [
         Column(

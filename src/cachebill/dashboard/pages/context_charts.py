@@ -78,7 +78,8 @@ def context_chart(picture: Picture, history: ContextHistory) -> ContextChart:
 
 def threshold_chart(curve: ThresholdCurve) -> ThresholdChart:
     """Thresholds are on a logarithmic axis, since halving one matters alike at any size."""
-    scale = money_scale(max(curve.as_sent, *curve.bills.values()))
+    bills = [curve.as_sent, *curve.bills.values()]
+    scale = money_scale(max(bills), max(min(*bills, max(bills) * 9 // 10), 0))
     least, most = log(min(curve.bills)), log(max(curve.bills))
     points = [
         Point(

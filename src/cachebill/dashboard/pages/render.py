@@ -16,7 +16,6 @@ from cachebill.views.audit import without_findings
 from cachebill.views.calls import cost_mark
 from cachebill.views.compare import comparison_tables, verdict
 from cachebill.views.findings import place, site_list, tag_list
-from cachebill.views.recommendations import NO_QUALITY
 from cachebill.views.replay import replay_notes
 from cachebill.views.text import printable
 
@@ -76,7 +75,6 @@ def _environment() -> Environment:
         words=words,
         comparison_tables=comparison_tables,
         verdict=verdict,
-        no_quality=NO_QUALITY,
         plan_view=plan,
         explain=explain,
         place=place,

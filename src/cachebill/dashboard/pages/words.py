@@ -31,6 +31,7 @@ CAUSES = {
     Cause.TOOLS_CHANGED: "The tools changed",
     Cause.SYSTEM_CHANGED: "The system prompt changed",
     Cause.HISTORY_EDITED: "The history was edited",
+    Cause.SHARED_TEXT_LATE: "Shared text comes too late",
     Cause.BELOW_MINIMUM: "Too short to be cached",
     Cause.NO_MARKER: "Caching was not asked for",
     Cause.MARKER_MISPLACED: "The marker is misplaced",

@@ -100,7 +100,8 @@ class Analysis:
 
     def history_of(self, conversation: Conversation) -> ContextHistory:
         """A sample may lack the conversation, so there it is replayed alone."""
-        if self.total.calls <= MOST_REPLAYED or isinstance(self.traffic, FileTraffic):
+        is_sampled = self.total.calls > MOST_REPLAYED and not isinstance(self.traffic, FileTraffic)
+        if not is_sampled and self.sample.is_whole:
             contexts = self.contexts
         else:
             alone = take_sample(FileTraffic(conversation.calls), Selection(), 0, self.converter)
