@@ -49,13 +49,13 @@ def run(bench: Bench) -> Iterator[Row]:
 
 def _runs(bench: Bench) -> Iterator[_Run]:
     calls = 500 if bench.scale >= 1 else 8
-    for number, (name, shape) in enumerate((WORKLOADS | SPREAD_THIN | LATER).items()):
+    for name, shape in (WORKLOADS | SPREAD_THIN | LATER).items():
         traffic, sorts = first_calls(shape, calls, _SEED), name == "shuffled_tools"
         steady = [(at, body | {"tools": sorted(body["tools"], key=str)}) for at, body in traffic if sorts]
         floor = floor_of(steady or traffic)
         for marking, marked in markings(traffic).items():
             written = bill_of(marked)
-            for fleet in _FLEETS if bench.scale > 1 else _some_fleets(name, number, marking):
+            for fleet in _FLEETS if bench.scale > 1 else _some_fleets(name, marking):
                 folder = bench.scratch / f"{name} {marking} {fleet}"
                 bill, saving = run_workers(marked, folder, *_FLEETS[fleet], stable_tools=sorts)
                 figures = (bill / written, bill / floor, (saving - (written - bill)) / bill)
@@ -63,14 +63,23 @@ def _runs(bench: Bench) -> Iterator[_Run]:
                 yield _Run(name, marking, fleet, *figures)
 
 
-def _some_fleets(name: str, number: int, marking: str) -> list[str]:
-    """The large size runs every fleet on everything. This one takes the dear fleets in turn."""
+def _some_fleets(name: str, marking: str) -> list[str]:
+    """The large size runs every fleet on everything."""
     one, four, sixteen, restarts, stale, apart = _FLEETS
     if name in LATER:
-        return [one, *{"well marked": [four, apart], "unmarked": [four]}.get(marking, [])]
-    if name in SPREAD_THIN:
-        by_marking = {"well marked": [sixteen, restarts, stale, apart], "unmarked": [stale, apart]}
-        return [one, *by_marking.get(marking, [four])]
-    if marking == "unmarked":
-        return [one, sixteen]
-    return [one, (four, sixteen, restarts)[(number + (marking == "well marked")) % 3]]
+        more = {"unmarked": [four], "well marked": [apart]}
+    elif name in SPREAD_THIN:
+        more = {
+            "unmarked": [stale, apart],
+            "well marked": [sixteen, restarts, stale, apart],
+            "badly marked": [four],
+        }
+    elif name == "customer_handbooks":
+        more = {
+            "unmarked": [sixteen, restarts],
+            "well marked": [sixteen],
+            "badly marked": [sixteen, restarts],
+        }
+    else:
+        more = {"unmarked": [sixteen]}
+    return [one, *more.get(marking, [])]

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.reference_cache import ANTHROPIC, OPENAI, Ask, body, tool, words
@@ -168,3 +169,36 @@ def test_no_ping_is_sent_too_late_or_over_the_cap():
     for warmed in (late, capped):
         settle(warmed, edit(warmed, request), Tokens(20, 0, 6000))
     assert late.due_pings(NOW + 400) == capped.due_pings(NOW + 275) == []
+
+
+SCOPED = {"type": "text", "text": RULES, "cache_control": {"type": "ephemeral", "scope": "global"}}
+CALL = {"type": "tool_use", "id": "t", "name": "a", "input": {}, "cache_control": {"type": "ephemeral"}}
+ASKED = {"role": "user", "content": RULES}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"system": [SCOPED]},
+        {
+            "messages": [
+                ASKED,
+                {"role": "assistant", "content": [CALL]},
+                {"role": "user", "content": "Result"},
+            ]
+        },
+        {
+            "cache_control": {"type": "ephemeral"},
+            "messages": [ASKED, {"role": "system", "content": "Be brief", "clear_at": "next_user_message"}],
+        },
+    ],
+)
+def test_no_ping_is_sent_that_would_miss_or_be_refused(fields):
+    warmed = editor(keep_warm=True)
+    settle(warmed, edit(warmed, QUESTION | fields), Tokens(20, 0, 6000))
+    assert warmed.due_pings(NOW + 275) == []
+
+
+def test_stable_tools_drop_no_field_of_a_marker():
+    request = QUESTION | {"system": [SCOPED], "tools": [tool("b"), tool("a")]}
+    assert not edit(editor(stable_tools=True), request).changed

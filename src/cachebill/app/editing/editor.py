@@ -195,7 +195,7 @@ class Editor:
             for _, idle in islice(self._keep_warm.due(now, punctual=False), most):
                 request, mark, edit = idle.payload
                 body, prompt = open_object(edit.body), request.call.prompt
-                if prompt and not obstacle(body):
+                if prompt and not (obstacle(body) or has_unknown_markers(body, prompt)):
                     marked = Prompt(prompt.tip, request.plan, prompt.dialect)
                     apply_plan(body, marked, ping_request(request, mark, now).plan, request.rules)
                     make_prewarm(body, request.path[mark.depth])

@@ -11,7 +11,7 @@ from cachebill.catalog.cache_rules import rules_for
 from cachebill.catalog.pins import check_upstream
 from cachebill.core.call import Call, Exchange
 from cachebill.core.prompt import MarkerPlan, Prompt, PromptTree
-from cachebill.wire.edit.caching import apply_plan, sort_tools
+from cachebill.wire.edit.caching import apply_plan, has_unknown_markers, sort_tools
 from cachebill.wire.edit.draft import read_draft
 from cachebill.wire.edit.pins import set_pin
 from cachebill.wire.json.raw import open_object, says_the_same
@@ -52,6 +52,9 @@ class Rewriter:
         if prompt is None or prompt.tip.path()[0].block.kind != "tool":
             return exchange, call
         body = open_object(exchange.request)
+        if prompt.plan.markers and has_unknown_markers(body, prompt):
+            notes.append("tools were left in their order, because a cache marker would have lost a field")
+            return exchange, call
         if prompt.plan.markers:
             apply_plan(body, prompt, MarkerPlan((), prompt.plan.automatic, prompt.plan.explicit_only), rules)
         sort_tools(body, prompt.dialect)

@@ -45,9 +45,9 @@ def watch_marks(keep_warm: KeepWarm[Watched[T]], request: Request, context: T, s
 
 
 def _can_end(request: Request, mark: Marker) -> bool:
-    """A tool call must be followed by its result, so a ping cannot stop at one."""
-    block = request.path[_last_sent(request, mark)].block
-    return block.kind != "tool_call"
+    """A ping marks that block itself. And it cannot stop at a tool call, which needs its result."""
+    last = request.path[_last_sent(request, mark)].block
+    return request.path[mark.depth].block.markable and last.kind != "tool_call"
 
 
 def _last_sent(request: Request, mark: Marker) -> int:
