@@ -35,16 +35,18 @@ class Outline(Struct, omit_defaults=True, gc=False):
 
 
 class _StoredBlock(Struct, omit_defaults=True, gc=False):
+    """The defaults are the commonest values, which then take no room."""
+
     digest: int
     size: int
-    level: Level
-    role: str
-    kind: str
-    markable: bool
     sketch: Sketch
-    section: str
-    step: int  # its index less that of the block before, so that it is the same after a message is dropped
-    part: int
+    level: Level = Level.MESSAGES
+    role: str = "user"
+    kind: str = "text"
+    markable: bool = True
+    section: str = "messages"
+    step: int = 1  # its index less that of the block before, so it is the same after a message is dropped
+    part: int = 0
     items: tuple[Item, ...] = ()
 
 
@@ -100,7 +102,7 @@ class PromptWriter:
         if isinstance(part, list):
             return json.encode(_packed(part)).decode()
         b = part.block
-        facts = (b.digest, b.size, b.level, b.role, b.kind, b.markable, b.full_sketch)
+        facts = (b.digest, b.size, b.full_sketch, b.level, b.role, b.kind, b.markable)
         return json.encode(_StoredBlock(*facts, part.section, _step(part), part.part, b.items)).decode()
 
 

@@ -66,9 +66,10 @@ class SqliteFile:
         self._db.execute("PRAGMA synchronous = NORMAL")
         self._db.execute("PRAGMA cache_size = -32000")
         # Each page of a large import touches most of two indexes, so copying the log back every time is slow.
-        self._db.execute("PRAGMA wal_autocheckpoint = 16000")
+        self._db.execute("PRAGMA wal_autocheckpoint = 8000")
         if self._format() == FORMAT:
             return
+        self._db.execute("PRAGMA page_size = 8192")  # a smaller one holds only two or three calls
         self._when_free("PRAGMA auto_vacuum = INCREMENTAL")
         self._when_free("PRAGMA journal_mode = WAL")
         with self.transaction(writing=True):
