@@ -17,13 +17,14 @@ def main() -> None:
         sys.exit("No Chromium is on PATH; on Debian, install the package chromium.")
     with tempfile.TemporaryDirectory() as home:
         # Without the user's own prices and settings.
-        sealed = {"cwd": home, "env": {"PATH": os.environ["PATH"], "HOME": home, "TZ": "UTC"}}
+        kept = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
+        sealed = {"cwd": home, "env": {**kept, "HOME": home, "TZ": "UTC"}}
         with running_dashboard("--example", **sealed) as dashboard, sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=CHROMIUM)
             page = browser.new_page(viewport={"width": 1220, "height": 1000}, device_scale_factor=1.5)
             page.goto(dashboard.url)
             page.locator("#to-save:not([aria-busy])").wait_for()
-            bottom = page.locator("footer").bounding_box()["y"]
+            bottom = page.locator(".timeline + *").bounding_box()["y"]
             page.screenshot(
                 path=ROOT / "docs/dashboard.png",
                 full_page=True,
