@@ -1,6 +1,8 @@
 """`cachebill apply`, in a scratch HOME that holds the agents' logs."""
 
 import json
+import re
+import shlex
 import time
 import tomllib
 from datetime import UTC, datetime
@@ -157,6 +159,28 @@ def test_a_limit_that_was_applied_is_judged_again_only_by_later_calls(cli, home)
     whole = float(json.loads(cli("report", "--json").stdout)["total"]["cost_usd"])
     output = " ".join(cli("apply", "compact", input="n\n").stdout.split())
     assert "- autoCompactWindow" in output and f"of {whole - before:.2f}." in output
+
+
+def test_suggested_commands_judge_the_same_calls(cli, settings, home):
+    (home / ".claude/projects").rename(home / "old logs")
+    audit = cli("audit", "old logs", "--since", "100d", "--where", "session=long").stdout
+    output = cli(*shlex.split(re.search("`cachebill (apply.*)`", audit)[1]), input="n\n").stdout
+    assert re.search(r"saves [\d.]+ USD", audit)[0] in " ".join(output.split())
+    output = cli("apply", "--yes", "--from", "old logs").stdout
+    cli(*shlex.split(re.search("To apply it: cachebill (.*)", output)[1]))
+    assert "autoCompactWindow" in settings.read_text()
+
+
+def test_advice_that_was_applied_says_so_and_how_to_see_what_is_left(cli, home):
+    session(home, "before", time.time() - 90 * 86400)
+    cli("apply", "compact", "--yes")
+    session(home, "after", time.time() + 2, steps=2000, growth=40, pause=0.01)
+    (advice,) = json.loads(cli("audit", "--json").stdout)["recommendations"]
+    assert "Already applied" in advice["change"] and "Already applied" in " ".join(
+        cli("audit").stdout.split()
+    )
+    left = cli("audit", *advice["change"].split()[-2:]).stdout
+    assert "2,000 calls" in left and "Already" not in left and "`cachebill apply compact --since" in left
 
 
 def test_the_audit_points_to_apply_until_it_is_done(cli, settings):

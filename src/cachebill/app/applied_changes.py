@@ -42,6 +42,12 @@ class Applied(Struct, omit_defaults=True):
     def share(self) -> float:
         return self.forecast.saving / (self.bill or 1)
 
+    def is_like(self, advice: Recommendation) -> bool:
+        """Whether the advice is for a setting that this change has set."""
+        made = self.forecast
+        shares_a_key = not set(made.settings or ()).isdisjoint(advice.settings or ())
+        return shares_a_key and (made.client, made.kind) == (advice.client, advice.kind)
+
 
 def can_be_applied(one: Recommendation) -> bool:
     return bool(one.settings and client_named(one.client).config)

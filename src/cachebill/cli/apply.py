@@ -10,6 +10,7 @@ from cachebill.core.query import Selection
 from cachebill.core.recommendation import Kind
 from cachebill.views.apply import proposal_lines, undone_lines
 from cachebill.views.terminal import paragraph, show
+from cachebill.views.text import printable
 
 _NOTHING = (
     "Nothing to apply: on these calls, the audit recommends no {}setting for Claude Code or Codex. "
@@ -48,7 +49,7 @@ def command(
     for proposal in proposals(options.traffic_from(paths, with_content=True), selection, kinds):
         shown += 1
         show(proposal_lines(proposal))
-        if reason := _reason_to_pass(proposal, is_named=bool(kinds), yes=yes):
+        if reason := _reason_to_pass(proposal, options.for_apply(paths), is_named=bool(kinds), yes=yes):
             show([reason, ""])
         else:
             make_change(proposal, now)
@@ -60,12 +61,13 @@ def command(
         show(paragraph(_NOTHING.format("such " if kinds else "")))
 
 
-def _reason_to_pass(proposal: Proposal, is_named: bool, yes: bool) -> str:
+def _reason_to_pass(proposal: Proposal, same_calls: str, is_named: bool, yes: bool) -> str:
     kind = proposal.forecast.kind
     if not proposal.edits:
         return "Nothing to change in this file."
     if yes and proposal.forecast.changes_answers and not is_named:
-        return f"Not applied, since it can change answers. To apply it: cachebill apply {kind} --yes"
+        command = printable(f"cachebill apply {kind} --yes{same_calls}")
+        return f"Not applied, since it can change answers. To apply it: {command}"
     try:
         return "" if yes or click.confirm("Apply this change?") else "Not applied."
     except click.Abort:

@@ -75,6 +75,6 @@ def command(
         write_audit_csv(audit)
         show(notes(audit.coverage_notes), err=True)
     elif audit.total.calls:
-        show(audit_lines(audit, in_full))
+        show(audit_lines(audit, in_full, options.for_apply(paths)))
     if not example:
         notify(audit.alerts, once=not paths)

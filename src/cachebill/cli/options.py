@@ -1,5 +1,6 @@
 """The arguments and options that commands share. Each decorator says what it passes on."""
 
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial, wraps
@@ -14,6 +15,8 @@ from cachebill.views.terminal import reading_progress, warn
 T = TypeVar("T")
 Handler: TypeAlias = Callable[..., Any]
 Warn: TypeAlias = Callable[[str], None]
+
+_MOST_NAMED_PATHS = 8
 
 # Passes `paths: tuple[str, ...]`.
 paths_argument = click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(readable=False))
@@ -62,6 +65,19 @@ def selection_options(handler: Handler) -> Handler:
         )
 
     return with_selection
+
+
+def for_apply(paths: Sequence[str]) -> str:
+    """The options with which `apply` judges the same calls as this command. Each begins with a space."""
+    given = click.get_current_context().params
+    if "-" in paths or len(paths) > _MOST_NAMED_PATHS:
+        paths = ["PATH"]
+    pairs = [
+        *(("from", path) for path in paths),
+        *((name, given[name]) for name in ("since", "until", "timezone") if given[name]),
+        *(("where", condition) for condition in given["where"]),
+    ]
+    return "".join(f" --{name} {shlex.quote(value)}" for name, value in pairs)
 
 
 def paths_or_example(handler: Handler) -> Handler:

@@ -78,7 +78,7 @@ def write_audit_csv(audit: Audit) -> None:
     write_findings_csv([*_CSV_COLUMNS, *converted], _finding_records(audit))
 
 
-def audit_lines(audit: Audit, in_full: bool = False) -> list[str]:
+def audit_lines(audit: Audit, in_full: bool = False, apply_options: str = "") -> list[str]:
     total, currency = audit.shown.total, audit.shown.currency
     span = " to ".join(dict.fromkeys(audit.days[:1] + audit.days[-1:]))
     cost = "Unknown cost" if total.cost_usd is None else figures.money(total.cost, currency)
@@ -91,7 +91,7 @@ def audit_lines(audit: Audit, in_full: bool = False) -> list[str]:
         *notes([note for note in audit.notes if note not in audit.coverage_notes]),
         *part_lines(audit.parts, audit.total.cost),
         *(["", *recommendation_lines(advice, left_out, total.cost, currency)] if advice else []),
-        *applied_lines(audit.applied, advice),
+        *applied_lines(audit.applied, advice, apply_options),
         "",
         *side_by_side(_kind_table(total, currency), _model_table(audit, in_full)),
         *(line for sentence in _summary(audit) for line in paragraph(sentence)),

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from cachebill.app.applied_changes import can_be_applied
-from cachebill.app.auditing.outcomes import Outcome
+from cachebill.app.auditing.outcomes import Outcome, outdated_by
 from cachebill.catalog.clients import client_named
 from cachebill.core.recommendation import Recommendation
 from cachebill.views.compare import verdict
 from cachebill.views.data import Record, money_text
 from cachebill.views.terminal import paragraph
+from cachebill.views.text import printable
 
 
 def outcome_records(outcome: Outcome) -> Iterator[Record]:
@@ -33,15 +34,14 @@ def outcome_records(outcome: Outcome) -> Iterator[Record]:
         }
 
 
-def applied_lines(outcomes: Sequence[Outcome], advice: Sequence[Recommendation]) -> list[str]:
-    done = {(one.forecast.client, one.forecast.kind) for outcome in outcomes for one in outcome.changes}
-    kinds = dict.fromkeys(
-        one.kind for one in advice if can_be_applied(one) and (one.client, one.kind) not in done
-    )
-    hint = (
-        [f"`cachebill apply {' '.join(kinds)}` shows the change to your settings, and asks."] if kinds else []
-    )
-    return [line for text in (*hint, *map(_sentences, outcomes)) for line in paragraph(text)]
+def applied_lines(outcomes: Sequence[Outcome], advice: Sequence[Recommendation], options: str) -> list[str]:
+    """`options` make `apply` judge the audit's calls."""
+    open_advice = (one for one in advice if can_be_applied(one) and not outdated_by(one, outcomes))
+    kinds = " ".join(dict.fromkeys(one.kind for one in open_advice))
+    # It is not wrapped, so that the command can be copied.
+    hint = printable(f"`cachebill apply {kinds}{options}` shows the change to your settings, and asks.")
+    lines = [line for outcome in outcomes for line in paragraph(_sentences(outcome))]
+    return [hint, *lines] if kinds else lines
 
 
 def _sentences(outcome: Outcome) -> str:

@@ -36,10 +36,11 @@ def proposals(traffic: Traffic, selection: Selection, kinds: Collection[str]) ->
         if kinds and one.kind not in kinds:
             continue
         proposal = propose(one, bill)
-        if proposal.edits and (since := _in_force_since(one, history)) > (selection.since or 0):
+        change = _in_force(one, history) if proposal.edits else None
+        if change and change.time > (selection.since or 0):
             # Earlier calls would promise again what the earlier change already saves.
-            later = _advice(traffic, replace(selection, since=since))
-            yield from (propose(*pair) for pair in later if _is_alike(pair[0], one))
+            later = _advice(traffic, replace(selection, since=change.time))
+            yield from (propose(*pair) for pair in later if change.is_like(pair[0]))
         else:
             yield proposal
 
@@ -51,15 +52,10 @@ def _advice(traffic: Traffic, selection: Selection) -> list[tuple[Recommendation
     return [(one, bills.get((one.client,), audit.total).cost) for one in advice]
 
 
-def _in_force_since(advice: Recommendation, history: list[Applied]) -> float:
-    """When the same settings were last changed, if the file still has that change. Otherwise 0."""
-    earlier = [one for one in history if _is_alike(one.forecast, advice)]
-    return earlier[-1].time if earlier and not propose(earlier[-1].forecast, 0).edits else 0
-
-
-def _is_alike(one: Recommendation, other: Recommendation) -> bool:
-    shares_a_key = not set(one.settings or ()).isdisjoint(other.settings or ())
-    return shares_a_key and (one.client, one.kind) == (other.client, other.kind)
+def _in_force(advice: Recommendation, history: list[Applied]) -> Applied | None:
+    """The latest change to the same settings, if the file still has it."""
+    earlier = [one for one in history if one.is_like(advice)]
+    return earlier[-1] if earlier and not propose(earlier[-1].forecast, 0).edits else None
 
 
 def propose(forecast: Recommendation, bill: Money) -> Proposal:

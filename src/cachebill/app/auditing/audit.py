@@ -14,7 +14,7 @@ from cachebill.app.applied_changes import read_history
 from cachebill.app.auditing.alerts import find_alerts
 from cachebill.app.auditing.coverage import COVERAGE_KEYS, Undiagnosed, explain_low_hits, find_undiagnosed
 from cachebill.app.auditing.memo import Reviewed
-from cachebill.app.auditing.outcomes import Outcome, outcomes
+from cachebill.app.auditing.outcomes import Outcome, outcomes, with_caveat
 from cachebill.app.auditing.review import review_traffic
 from cachebill.app.report import CAVEAT_KEYS, Breakdown, Sums, average_rate
 from cachebill.app.selection import make_selection
@@ -160,6 +160,8 @@ def add_outcomes(result: Audit, traffic: Traffic, selection: Selection) -> None:
         result.notes.append(f"{error}.")
     else:
         result.applied = list(outcomes(traffic, selection, history, result.shown.currency))
+        for figures in (result, result.shown):
+            figures.recommendations = [with_caveat(one, result.applied) for one in figures.recommendations]
 
 
 def _forecast(selection: Selection, costs: dict[str, Money]) -> Money | None:

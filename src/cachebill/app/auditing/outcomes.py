@@ -1,6 +1,8 @@
 """What the changes that `apply` made have really saved, beside their forecasts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from math import ceil, inf
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,6 +12,7 @@ from cachebill.app.compare import Comparison, compare
 from cachebill.app.selection import make_selection
 from cachebill.core.agents import AGENT
 from cachebill.core.query import Selection, Traffic
+from cachebill.core.recommendation import Recommendation
 
 # Of use, on each side. This keeps the audit quick, and the two sides' work alike.
 _DAYS = 14
@@ -18,6 +21,7 @@ _DAYS = 14
 class Outcome(Struct):
     changes: list[Applied]  # of one client with no call between them, so they can only be measured together
     comparison: Comparison | None  # None until there are calls on both sides
+    has_earlier_calls: bool  # among the selected ones
 
     @property
     def saved_share(self) -> float | None:
@@ -47,7 +51,27 @@ def outcomes(
                 before = replace(before, since=make_selection(earlier[-_DAYS], None, own.zone).since)
             if len(later) > _DAYS:
                 after = replace(after, until=make_selection(later[_DAYS], None, own.zone).since)
-            yield Outcome(group, compare(traffic, before, after, currency) if earlier and later else None)
+            comparison = compare(traffic, before, after, currency) if earlier and later else None
+            selected = replace(own, until=min(own.until or inf, group[0].time))
+            yield Outcome(group, comparison, bool(_days(traffic, selected)))
+
+
+def outdated_by(advice: Recommendation, outcomes: Sequence[Outcome]) -> Applied | None:
+    """The latest change of its kind, if its saving counts calls from before that."""
+    changes = (one for outcome in outcomes if outcome.has_earlier_calls for one in outcome.changes)
+    return max((one for one in changes if one.is_like(advice)), key=lambda one: one.time, default=None)
+
+
+def with_caveat(advice: Recommendation, outcomes: Sequence[Outcome]) -> Recommendation:
+    """Advice that was followed must not pass for a saving that is still to be had."""
+    if (change := outdated_by(advice, outcomes)) is None:
+        return advice
+    moment = datetime.fromtimestamp(ceil(change.time)).astimezone()
+    caveat = (
+        f"Already applied on {moment.date()}: this saving counts calls from before. "
+        f"What is left shows with --since {moment.isoformat()}"
+    )
+    return replace(advice, change=f"{advice.change} {caveat}")
 
 
 def _days(traffic: Traffic, selection: Selection) -> list[str]:
