@@ -132,7 +132,7 @@ def make_audit(
         [converted(one, breakdown.total.rate) for one in reviewed.recommendations],
         _forecast(selection, {day: sums.shown.cost for day, sums in days.items()}),
     )
-    undiagnosed = find_undiagnosed(breakdown)
+    undiagnosed = find_undiagnosed(breakdown, reviewed.agents_statuses)
     coverage_notes = [*map(str, undiagnosed), *explain_low_hits(breakdown)]
     return Audit(
         total=breakdown.total.usd,

@@ -37,6 +37,8 @@ _GAPS = {
         "Log when each call started",
     ),
 }
+# An agent's user writes neither the requests nor the log.
+_FOR_AGENTS = "Run the agent through `cachebill proxy`, which sees its requests and their answers"
 _UNREAD = (CacheStatus.NEW_TEXT, CacheStatus.SHORT_PROMPT, CacheStatus.NO_OUTPUT)
 # A reason for few hits is given if it covers this share of its model's unread input, and of all input.
 _SHARE_OF_UNREAD, _SHARE_OF_INPUT = 0.3, 0.05
@@ -64,14 +66,16 @@ class Undiagnosed(Struct):
         return f"Could not diagnose {part}: {self.why}. {self.remedy}."
 
 
-def find_undiagnosed(breakdown: Breakdown) -> list[Undiagnosed]:
+def find_undiagnosed(breakdown: Breakdown, of_agents: list[CacheStatus]) -> list[Undiagnosed]:
     """The dearest first. `breakdown` has the `COVERAGE_KEYS`."""
     found, bill = [], breakdown.total.usd.cost
     for (status,), sums in breakdown.by("cache_status").items():
         if (reason := CacheStatus(status or "")) in _GAPS:
             cost = sums.usd.known_cost
             share = cost / bill if bill and cost is not None else None
-            found.append(Undiagnosed(reason, sums.usd.calls, cost, share, *_GAPS[reason]))
+            why, remedy = _GAPS[reason]
+            remedy = _FOR_AGENTS if reason in of_agents else remedy
+            found.append(Undiagnosed(reason, sums.usd.calls, cost, share, why, remedy))
     return found
 
 

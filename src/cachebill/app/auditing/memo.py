@@ -11,6 +11,7 @@ from cachebill.cache.advise.split import Cell
 from cachebill.catalog.files import replace_file
 from cachebill.catalog.prices import catalog_version
 from cachebill.catalog.settings import load_settings
+from cachebill.core.cache_status import CacheStatus
 from cachebill.core.content import Share
 from cachebill.core.miss import Finding
 from cachebill.core.money import Money
@@ -30,6 +31,7 @@ class Reviewed(Struct):
     notes: list[str]
     parts: list[Share] = []  # the largest of the bill
     recommendations: list[Recommendation] = []  # largest saving first
+    agents_statuses: list[CacheStatus] = []  # those that only coding agents' calls have
 
 
 class Memo(Struct):

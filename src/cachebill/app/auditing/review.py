@@ -4,6 +4,8 @@ from collections import defaultdict
 
 from cachebill.app.auditing.memo import Memo, Reviewed, recall, remember, terms_of
 from cachebill.cache.advise.split import Cell, cell_of
+from cachebill.catalog.clients import client_of
+from cachebill.core.cache_status import CacheStatus
 from cachebill.core.call import Call
 from cachebill.core.identity import record_key
 from cachebill.core.miss import Finding, Weight
@@ -44,6 +46,11 @@ def _cells(findings: list[Finding], calls: list[Call], keys: dict[Cell, Cell]) -
     return [{tuple([value or None for value in cell]) for cell in cells} for cells in widened]
 
 
+def _agents_statuses(calls: list[Call]) -> list[CacheStatus]:
+    seen = {(call.cache_status, bool(client_of(call))) for call in calls}
+    return sorted(status for status, is_agent in seen if is_agent and (status, False) not in seen)
+
+
 def _review(
     traffic: Traffic,
     selection: Selection,
@@ -59,7 +66,7 @@ def _review(
     result = review(calls, weights, keys)
     bill = sum(total.cost for total in totals.values())
     advice = advise(traffic, selection, calls, weights, result, bill)
-    reviewed = Reviewed(result.findings, result.saving, [], *advice)
+    reviewed = Reviewed(result.findings, result.saving, [], *advice, _agents_statuses(calls))
     priced = [
         call for call in calls if call.computed is not None and (not weights or record_key(call) in weights)
     ]
