@@ -95,6 +95,18 @@ def opencode_export(home, steps):
     return write(home / "export.json", {"info": info, "messages": list(opencode_messages(steps))})
 
 
+def opencode_events(home, steps):
+    """A message is restated while it streams. Its first statement has no counts."""
+    events = []
+    for message in opencode_messages(steps):
+        info = message["info"]
+        parts = [part | {"messageID": info["id"], "sessionID": "ses_1"} for part in message["parts"]]
+        events.append({"type": "message.updated", "properties": {"info": info | {"tokens": {}}}})
+        events += [{"type": "message.part.updated", "properties": {"part": part}} for part in parts * 2]
+        events += 2 * [{"payload": {"type": "message.updated", "properties": {"info": info}}}]
+    return write(home / "events.jsonl", events, lines=True)
+
+
 def open_opencode(path):
     path.parent.mkdir(parents=True, exist_ok=True)
     database = sqlite3.connect(path)
@@ -258,6 +270,7 @@ WRITERS = {
     openclaw: "openclaw",
     openclaw_database: "openclaw",
     opencode_export: "opencode",
+    opencode_events: "opencode",
     opencode_database: "opencode",
     kilo_database: "kilo-code",
     cline: "cline",

@@ -192,14 +192,14 @@ def test_a_rollout_shows_whether_the_conversation_only_grew(home, between, sent,
         ("logs/claude-code", "claude-code", 0.115),
         ("logs/claude-trace", "claude-code", 0),
         ("logs/codex", "codex", 0.12),
-        ("logs/gemini-cli", "gemini-cli", 1),
+        ("logs/gemini-cli", "gemini-cli", 0.15),
         ("logs/mini-swe-agent", "mini-swe-agent", 1),
         ("logs/pi", "pi", 1),
         ("agents/claude-stream-json", "claude-code", 1),
         ("agents/openclaw", "openclaw", 1),
-        ("agents/opencode-export", "opencode", 1),
-        ("agents/opencode-sqlite", "opencode", 1),
-        ("agents/pi", "pi", 1),
+        ("agents/opencode-export", "opencode", 0.07),
+        ("agents/opencode-sqlite", "opencode", 0.07),
+        ("agents/pi", "pi", 0.65),
         ("agents/cline", None, 1),
         ("agents/copilot-cli", None, 1),
         ("agents/captures/claude-code-*", "claude-code", 0),
@@ -213,6 +213,7 @@ def test_recorded_agents_get_advice_in_their_own_terms(corpus, place, client, mo
     assert {one.client for one in (*audit.findings, *audit.recommendations)} == ({client} - {None})
     texts = [f"{one.fix} {one.detail} {one.at}" for one in audit.findings]
     assert not [*filter(REQUEST_WORDS.search, texts + [one.change for one in audit.recommendations])]
+    assert all(one.remedy.startswith("Run the agent through") for one in audit.undiagnosed)
     own = {row.key.partition(".")[0] for row in client_named(client).settings.values()}
     assert {key for one in (*audit.findings, *audit.recommendations) for key in one.settings or ()} <= own
     unknown = sum(one.lost or 0 for one in audit.findings if one.cause == "unknown")

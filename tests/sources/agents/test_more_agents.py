@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
+from shutil import copytree
 from tempfile import TemporaryDirectory
 
 import pytest
@@ -60,9 +61,31 @@ def test_every_recorded_folder_gives_its_totals(cli, corpus):
         assert ours == [count or 0 for count in stated.values()], folder
 
 
+def test_claude_trace_captures_count_as_claude_code(cli, corpus):
+    rows = report(cli, corpus / "logs/claude-trace", "--by", "agent")["rows"]
+    assert [row["agent"] for row in rows] == ["claude-code"]
+
+
 def test_a_database_and_its_exports_count_once(cli, corpus):
     both = report(cli, corpus / "agents/opencode-sqlite", corpus / "agents/opencode-export")
     assert both["total"] == report(cli, corpus / "agents/opencode-export")["total"]
+
+
+def test_recorded_server_events_give_the_counts_of_their_finished_steps(corpus):
+    folder = corpus / "logs/opencode-events"
+    events = [
+        json.loads(line)["event"] for path in folder.iterdir() for line in path.read_text().splitlines()
+    ]
+    parts = [event["properties"].get("part", {}) for event in events]
+    totals = [part["tokens"]["total"] for part in parts if part.get("type") == "step-finish"]
+    count, sent, _, output = sums(calls_in(folder))
+    assert (count, sent + output) == (len(totals), sum(totals))
+
+
+@pytest.mark.parametrize("writer", [logs.pi, logs.opencode_database])
+def test_a_miss_after_a_mere_tool_result_is_the_providers(home, writer):
+    ingest(calls := calls_in(writer(home, [STEPS[0], Step(5, 0, 21_100, 60, 10)])))
+    assert calls[-1].cause is Cause.PROVIDER_MISS
 
 
 def test_recorded_runs_cost_what_their_agents_worked_out(cli, corpus):
@@ -91,7 +114,8 @@ def test_any_conversation_adds_up_also_when_read_twice(writer, counts):
 @each_writer
 def test_logs_are_found_in_their_usual_places(cli, home, writer):
     path = writer(home, STEPS)
-    [row] = report(cli, *[path] if writer is logs.opencode_export else [], "--by", "agent,model")["rows"]
+    paths = [path] if writer in (logs.opencode_export, logs.opencode_events) else []
+    [row] = report(cli, *paths, "--by", "agent,model")["rows"]
     assert (row["agent"], row["model"], row["calls"], row["unpriced_calls"]) == (
         WRITERS[writer],
         logs.MODEL,
@@ -239,3 +263,13 @@ def test_roos_summary_and_its_older_counts(home):
     summary = {"ts": STEPS[0].ms, "type": "say", "say": "condense_context", "contextCondense": {"cost": 0.25}}
     ingest(calls := calls_in(write(path, [*json.loads(path.read_text()), summary])))
     assert (calls[0].tokens.input, calls[1].cost_usd) == (9100, Decimal("0.25"))
+
+
+@each_writer
+def test_a_log_that_grows_between_imports_gives_what_it_gives_when_read_at_once(cli, home, writer):
+    for number, count in enumerate((1, 2, 3, 3)):
+        draft = home / f"draft {number}"
+        place = home / "logs" / writer(draft, STEPS[:count]).relative_to(draft)
+        copytree(draft, home / "logs", dirs_exist_ok=True)
+        cli("import", place)
+    assert report(cli)["total"] == report(cli, place)["total"]

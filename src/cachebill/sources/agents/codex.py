@@ -15,7 +15,7 @@ from cachebill.core.content import Item, Part
 from cachebill.core.fingerprint import Fingerprinter
 from cachebill.core.miss import Cause, Trigger
 from cachebill.core.usage import Usage
-from cachebill.sources.agents.items import item_of
+from cachebill.sources.agents.items import item_of, trigger_of
 from cachebill.sources.agents.rate_limits import codex_limits
 from cachebill.sources.counts import Counts, load_provider
 from cachebill.sources.format import Format
@@ -253,7 +253,8 @@ class Rollout(Struct, gc=False):
         call = Call(
             call_id, start_of_call(asked, written), provider, model, usage, hint=None if is_restated else hint
         )
-        call.added, call.trigger = added or None, _trigger(added)
+        call.added = added or None
+        call.trigger = trigger_of(call)
         call.session = call.thread = self.session
         call.labels = agent_tags("codex", self.branch)
         if (
@@ -273,15 +274,6 @@ class Rollout(Struct, gc=False):
         self.added = self.added[len(added) :]
         self.answering = self.hint = self.asked_items = None
         return added
-
-
-def _trigger(added: tuple[Item, ...]) -> Trigger | None:
-    """A rollout holds every item of a request, and a turn keeps the instructions that it began with."""
-    parts = {item.part for item in added}
-    if Part.USER in parts:
-        return Trigger.NEW_TURN
-    is_step = Part.TOOL_RESULT in parts and parts.isdisjoint((Part.INSTRUCTIONS, Part.SUMMARY))
-    return Trigger.APPENDED if is_step else None
 
 
 def _read(log: Log) -> Iterator[Call]:

@@ -14,7 +14,7 @@ from cachebill.core.agents import agent_tags
 from cachebill.core.call import Call
 from cachebill.core.content import Item, Part
 from cachebill.core.fingerprint import Fingerprinter
-from cachebill.sources.agents.items import item_of
+from cachebill.sources.agents.items import item_of, trigger_of
 from cachebill.sources.format import Format
 from cachebill.sources.io.log import Log
 from cachebill.sources.io.sample import Sample
@@ -109,7 +109,7 @@ class Chat(Struct, gc=False):
         call.session, call.project = self.session, self.project or _project(log.name, "")
         self.added.pop(call_id, None)
         call.added, self.added = tuple(chain(*self.added.values())) or None, {}
-        call.labels = agent_tags("gemini-cli")
+        call.labels, call.trigger = agent_tags("gemini-cli"), trigger_of(call)
         # A subagent's chat can share its parent's session id.
         call.thread = f"{self.session}@{self.start_time}"
         return replace(call)  # the caller adds the file's path, which a checkpoint must not hold

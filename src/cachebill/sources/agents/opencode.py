@@ -13,6 +13,7 @@ from cachebill.core.identity import SIDE_THREAD
 from cachebill.core.miss import Cause
 from cachebill.core.usage import NO_TOKENS, Usage
 from cachebill.sources.agents.conversation import Conversation, usage_of
+from cachebill.sources.agents.items import trigger_of
 from cachebill.sources.format import Format
 from cachebill.sources.io.log import Log
 from cachebill.sources.io.sample import Sample
@@ -58,7 +59,7 @@ class _ToolState(Struct, gc=False):
     time: _Time = _Time()
 
 
-class _Part(Struct, gc=False):
+class MessagePart(Struct, gc=False):
     type: str = ""
     text: Raw = Raw()
     url: Raw = Raw()
@@ -94,12 +95,12 @@ class Message(Struct, gc=False):
     type: str = ""
     model: _Model = _Model()
     text: Raw = Raw()
-    content: list[_Part] = []
+    content: list[MessagePart] = []
 
 
 class _Exported(Struct, gc=False):
     info: Message
-    parts: list[_Part] = []
+    parts: list[MessagePart] = []
 
 
 class _Header(Struct, frozen=True, gc=False):
@@ -114,7 +115,7 @@ class _Export(Struct, gc=False):
 
 
 _EXPORTED = json.Decoder(_Exported).decode
-decode_message, decode_part = json.Decoder(Message).decode, json.Decoder(_Part).decode
+decode_message, decode_part = json.Decoder(Message).decode, json.Decoder(MessagePart).decode
 
 
 class Session(Conversation, gc=False):
@@ -126,7 +127,7 @@ class Session(Conversation, gc=False):
         thread = f"{parent}{SIDE_THREAD}{name}" if parent else name
         return cls(agent, parent or name, thread, project_of(folder or ""))
 
-    def read(self, log: Log, message: Message, parts: list[_Part]) -> list[Call]:
+    def read(self, log: Log, message: Message, parts: list[MessagePart]) -> list[Call]:
         is_summary = message.summary and bytes(message.summary) == b"true"
         if is_summary:
             self.hint = Cause.COMPACTED
@@ -146,7 +147,7 @@ class Session(Conversation, gc=False):
                 self.note(log, Part.REASONING if part.type == "reasoning" else speaker, part.text or part.url)
         return calls
 
-    def _calls(self, message: Message, parts: list[_Part]) -> Iterator[Call]:
+    def _calls(self, message: Message, parts: list[MessagePart]) -> Iterator[Call]:
         # Early versions put several steps into one message, which keeps only the last one's counts.
         steps = [part.tokens for part in parts if part.type == "step-finish"]
         model, created = message.model_id or message.model.id, message.time.created
@@ -162,6 +163,7 @@ class Session(Conversation, gc=False):
             call = self.next_call(
                 name, read_time(created), message.provider or message.model.provider, model, usage
             )
+            call.trigger = trigger_of(call)
             # A fork copies messages under new ids.
             call.record = (
                 f"{created or message.id}:{model}:{tokens.input}:{tokens.cache.read}:{tokens.output}"

@@ -10,6 +10,7 @@ from cachebill.core.call import Call
 from cachebill.core.content import Part
 from cachebill.core.usage import NO_TOKENS
 from cachebill.sources.agents.conversation import Conversation, usage_of
+from cachebill.sources.agents.items import trigger_of
 from cachebill.sources.format import Format
 from cachebill.sources.io.log import Log
 from cachebill.sources.io.sample import Sample
@@ -112,6 +113,7 @@ class Session(Conversation, gc=False):
         make = self.next_call if is_answer else self.side_call
         call = make(billed.response_id or record.rstrip(":"), started, provider, model, usage)
         call.record, call.response_id = record, billed.response_id or ""
+        call.trigger = trigger_of(call)
         return call
 
     def _note_message(self, log: Log, message: _Message) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
+from cachebill.core.agents import AGENT
 from cachebill.core.call import Exchange
 from cachebill.sources.captures.http import recorded_exchange
 from cachebill.sources.format import Format
@@ -50,7 +51,7 @@ def _exchange(pair: _Pair) -> Exchange | None:
         request_headers=request.headers,
         response_headers=response.headers,
     )
-    exchange.interrupted = pair.response is None
+    exchange.interrupted, exchange.tags = pair.response is None, {AGENT: "claude-code"}
     if request.timestamp and (answered := read_time(response.timestamp)) and exchange.started:
         exchange.first_byte_ms = round(max(0, answered - exchange.started) * 1000, 1)
     return exchange
