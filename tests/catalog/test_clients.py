@@ -43,7 +43,6 @@ def test_settings_are_nested_as_in_the_clients_file():
     assert both.settings == {"promptCacheTtl": "1h", "subagentPromptCacheTtl": "1h"}
     assert clients.cache_lifetime("claude-code", Lifetime.SHORT).settings == {"promptCacheTtl": "5m"}
     assert clients.defer_tools("claude-code").settings == {"env": {"ENABLE_TOOL_SEARCH": "true"}}
-    assert clients.limit_tool_output("claude-code", 2000).settings == {"bashOutputMaxChars": 8000}
 
 
 def test_only_tools_that_the_client_can_leave_out_are_listed():

@@ -18,8 +18,7 @@ from cachebill.core.prompt import Lifetime
 class Setting(Struct, frozen=True, forbid_unknown_fields=True):
     key: str  # a dotted path
     values: dict[str, str] = {}  # the client's word for each of ours
-    # A size is `tokens * per_token + offset`, kept between `least` and `most`.
-    per_token: int = 1
+    # A size is `tokens + offset`, kept between `least` and `most`.
     offset: int = 0
     least: int = 1
     most: int = 2**31 - 1
@@ -110,11 +109,13 @@ def _signs() -> list[tuple[bytes, str]]:
 
 def compact_at(client: str, tokens: int) -> SettingChange | None:
     """Like the functions below, this returns None where the client has no such setting."""
-    return _sized(client, "compact", tokens, "so that it compacts at about {:,} tokens of context")
-
-
-def limit_tool_output(client: str, tokens: int) -> SettingChange | None:
-    return _sized(client, "tool_output", tokens, "so that a command's output is cut at about {:,} tokens")
+    if (row := client_named(client).settings.get("compact")) is None:
+        return None
+    value = min(max(tokens + row.offset, row.least), row.most)
+    given = value - row.offset
+    return _change(
+        client, {row.key: value}, f"so that it compacts at about {given:,} tokens of context", given
+    )
 
 
 def cache_lifetime(
@@ -146,14 +147,6 @@ def drop_tools(client: str, names: Iterable[str]) -> SettingChange | None:
         if row and (found := re.fullmatch(row.tools, name)):
             lists.setdefault(row.key.format_map(found.groupdict()), []).append(found["tool"])
     return _change(client, lists, "so that these tools are not sent")
-
-
-def _sized(client: str, name: str, tokens: int, effect: str) -> SettingChange | None:
-    if (row := client_named(client).settings.get(name)) is None:
-        return None
-    value = min(max(tokens * row.per_token + row.offset, row.least), row.most)
-    given = (value - row.offset) // row.per_token
-    return _change(client, {row.key: value}, effect.format(given), given)
 
 
 def _change(client: str, values: dict[str, Any], effect: str = "", tokens: int = 0) -> SettingChange | None:
