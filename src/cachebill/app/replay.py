@@ -19,6 +19,7 @@ from cachebill.cache.simulate.repairs import stable_tools
 from cachebill.cache.simulate.replay import FLOOR, LIFETIMES, SCENARIO, Replay, compare_policies
 from cachebill.cache.simulate.run import AS_SENT, Recording, Scenario, simulate
 from cachebill.cache.simulate.what_if import WhatIf, add_scenario
+from cachebill.catalog.clients import client_of
 from cachebill.core.call import Call, Exchange
 from cachebill.core.errors import InputError
 from cachebill.core.identity import exchange_record, in_time_order
@@ -64,6 +65,10 @@ def replay(
 
     calls, switches, changes = list(traffic.calls(selection)), switches or Switches(), changes or Changes()
     result = compare_policies(calls, policies, partial(scenario_for, switches, workers=workers), convert)
+    if any(one.policy == "keep-warm" for one in result.outcomes) and any(map(client_of, calls)):
+        result.notes.append(
+            "For a coding agent, keep-warm is no advice: it is untested there, and skips subscriptions."
+        )
     if changes != Changes() or switches.effort:
         target, target_of = (changes.model, changes.provider, changes.tier), None
         if any(target):

@@ -273,3 +273,8 @@ def test_a_summary_call_is_not_taken_for_more_work(home, cli):
     findings_of(home, [*lines, {"type": "compacted", "payload": compacted}, *recorded("e", 12_000, 12)], {})
     result = json.loads(cli("compare", "log.jsonl", "--at", "2026-12-01T00:05", "--json").stdout)
     assert (result["before"]["calls"], result["after"]["calls"], float(result["volume_usd"])) == (2, 3, 0)
+
+
+def test_a_replay_does_not_pass_keep_warm_off_as_advice(cli, corpus):
+    assert "keep-warm is no advice" in " ".join(cli("replay", corpus / "agents/openclaw").stdout.split())
+    assert "no advice" not in " ".join(cli("replay", "--example").stdout.split())
