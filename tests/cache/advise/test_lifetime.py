@@ -126,7 +126,8 @@ def test_a_coding_agent_gets_its_own_setting_and_no_pings(expiry, home):
     for line in lines:
         line["message"]["usage"]["cache_creation"] = {"ephemeral_1h_input_tokens": 90_000}
     (finding,) = cachebill.audit(write(home / "transcript", *lines)).findings
-    assert (finding.cause, finding.saving, finding.fix[:10]) == ("expired", None, "No setting")
+    assert (finding.cause, finding.saving, finding.settings) == ("expired", None, None)
+    assert "no setting of Claude Code" in finding.fix
 
 
 def test_the_pause_counts_from_the_last_use_of_the_entry(expiry):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support.logs import answer, assistant_line, write
 from support.reference_cache import ANTHROPIC, bill, serve, write_log
 from support.scenarios import conversation, interleaved
+from support.tool_loops import Agent
 
 import cachebill
 from cachebill.app.traffic import open_traffic
@@ -114,10 +115,14 @@ def test_keep_warm_saves_what_a_rerun_with_its_pings_does(cli, tmp_path, monkeyp
     assert saving > 0.1
 
 
-def test_audit_and_replay_agree_on_the_long_lifetime(cli, unpacked):
-    corpus = unpacked("claude-code")
-    (expired,) = (one for one in cachebill.audit(corpus).findings if "promptCacheTtl" in one.fix)
-    assert float(expired.saving_usd) == replayed_saving(cli, corpus, "long-lifetime")
+def test_audit_replay_and_a_rerun_agree_on_the_long_lifetime(cli, home):
+    agent = Agent(steps=(40, 30), pauses=0.2)
+    logs = agent.write_transcripts(home / "logs")
+    (expired,) = (one for one in cachebill.audit(logs).findings if "promptCacheTtl" in one.fix)
+    assert float(expired.saving_usd) == replayed_saving(cli, logs, "long-lifetime")
+    assert float(expired.saving_usd) == pytest.approx(
+        float(agent.bill - agent.but(seconds=3600).bill), rel=0.1
+    )
 
 
 @pytest.mark.parametrize("scenario", [Scenario(lifetime=one) for one in Lifetime] + [Scenario(keep_warm=USD)])
