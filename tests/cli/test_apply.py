@@ -151,6 +151,18 @@ def test_later_audits_say_what_was_really_saved(cli, home):
     assert "applied.json is damaged" in " ".join(cli("audit").stdout.split())
 
 
+def test_on_a_large_ledger_the_saving_is_measured_again_after_a_tenth_more_calls(cli, home, monkeypatch):
+    monkeypatch.setattr("cachebill.app.auditing.memo.QUICK_CALLS", 100)
+    session(home, "before", time.time() - 90 * 86400)
+    cli("apply", "compact", "--yes")
+    start, measured = time.time() + 1, []
+    for steps in (50, 54, 60):
+        session(home, "after", start, steps, growth=500)
+        measured += json.loads(cli("audit", "--json").stdout)["applied"]
+    assert [one["calls"] for one in measured] == [50, 50, 60]
+    assert measured[0] == measured[1]
+
+
 def test_a_limit_that_was_applied_is_judged_again_only_by_later_calls(cli, home):
     session(home, "before", time.time() - 90 * 86400)
     cli("apply", "compact", "--yes")

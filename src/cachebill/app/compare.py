@@ -1,5 +1,6 @@
 """What a change really saved: the calls before it against those after it."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from fractions import Fraction
 
@@ -30,7 +31,6 @@ class Side(Struct):
     calls: int  # with a price, like the figures below
     conversations: int
     mean_context: int
-    parts: dict[tuple[Part, str], Money]
 
     @property
     def per_call(self) -> Money | None:
@@ -60,8 +60,12 @@ class Comparison(Struct):
     effects: Effects | None  # None if a side has no priced call
     moved: list[MovedPart]  # the largest move first
     currency: str
-    rate: Fraction
     notes: list[str]
+
+    @property
+    def rate(self) -> Fraction:
+        old, new = self.before.sums, self.after.sums
+        return Sums(old.usd + new.usd, old.shown + new.shown).rate
 
     @property
     def saving(self) -> Money | None:
@@ -97,13 +101,13 @@ def with_conditions(selection: Selection, conditions: Iterable[str]) -> Selectio
 def compare(traffic: Traffic, before: Selection, after: Selection, currency: str = "USD") -> Comparison:
     converter = Converter(currency)
     notes: list[str] = []
-    (old, old_samples), (new, new_samples) = (
+    (old, old_samples, old_parts), (new, new_samples, new_parts) = (
         _side(traffic, selection, converter, notes, name)
         for name, selection in (("Before", before), ("After", after))
     )
     moved = [
-        MovedPart(*key, old.parts.get(key, 0) // old.calls, new.parts.get(key, 0) // new.calls)
-        for key in (old.parts | new.parts if old.calls and new.calls else ())
+        MovedPart(*key, old_parts[key] // old.calls, new_parts[key] // new.calls)
+        for key in ({**old_parts, **new_parts} if old.calls and new.calls else ())
     ]
     least = (old.per_call or 0) * _LEAST_MOVE
     moved = sorted((one for one in moved if one.distance > least), key=lambda one: -one.distance)
@@ -112,14 +116,13 @@ def compare(traffic: Traffic, before: Selection, after: Selection, currency: str
             f"There is too little data for an interval: each side needs {FEWEST_CONVERSATIONS} "
             f"conversations, and they have {old.conversations:,} and {new.conversations:,}."
         )
-    both = Sums(old.sums.usd + new.sums.usd, old.sums.shown + new.sums.shown)
     found = effects(old_samples, new_samples) if old_samples and new_samples else None
-    return Comparison(old, new, found, moved[:_MOVED_PARTS], currency, both.rate, [*notes, *converter.notes])
+    return Comparison(old, new, found, moved[:_MOVED_PARTS], currency, [*notes, *converter.notes])
 
 
 def _side(
     traffic: Traffic, selection: Selection, converter: Converter, notes: list[str], name: str
-) -> tuple[Side, list[Sample]]:
+) -> tuple[Side, list[Sample], Counter[tuple[Part, str]]]:
     chosen: set[int] = set()
     charges = Charges[bool](lambda call: id(call) in chosen or None)
     samples: list[Sample] = []
@@ -150,4 +153,4 @@ def _side(
     breakdown = Breakdown(traffic, selection, CAVEAT_KEYS, converter)
     notes += [f"{name}: {note}" for note in breakdown.caveats() if "subscription" not in note]
     context = sum(one.prompt for one in samples) // (len(samples) or 1)
-    return Side(breakdown.total, len(samples), len(numbers), context, dict(charges.parts())), samples
+    return Side(breakdown.total, len(samples), len(numbers), context), samples, charges.parts()

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import DecodeError, Struct, json
 from xxhash import xxh3_128_hexdigest
@@ -20,7 +21,8 @@ from cachebill.core.recommendation import Recommendation
 from cachebill.ingest.repricing import PricedLedger
 from cachebill.ledger.rollups import HOUR
 
-_QUICK_CALLS = 2000  # fewer are replayed after every change
+T = TypeVar("T")
+QUICK_CALLS = 2000  # fewer are replayed after every change
 # A review is carried forward until the calls or the bill, or else one finding, have grown by this share.
 _MOST_GROWTH, _MOST_GROWTH_OF_A_FINDING = 0.01, 0.05
 
@@ -50,20 +52,28 @@ def terms_of(ledger: PricedLedger) -> str:
     return xxh3_128_hexdigest(ascii(terms).encode())
 
 
-def remember(ledger: PricedLedger, selection: Selection, memo: Memo) -> None:
-    path = _path(ledger, selection)
+def save(name: object, value: Struct) -> None:
+    path = _path(name)
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        replace_file(path, json.encode(memo))
+        replace_file(path, json.encode(value))
+
+
+def load(name: object, shape: type[T]) -> T | None:
+    try:
+        return json.decode(_path(name).read_bytes(), type=shape)
+    except (OSError, DecodeError):
+        return None
+
+
+def remember(ledger: PricedLedger, selection: Selection, memo: Memo) -> None:
+    save(_name(ledger, selection), memo)
 
 
 def recall(ledger: PricedLedger, selection: Selection, totals: dict[Group, Total]) -> Reviewed | None:
     """`totals` are the selection's, by `Cell`. Losses are always up to date; savings may lag."""
-    try:
-        memo = json.decode(_path(ledger, selection).read_bytes(), type=Memo)
-    except (OSError, DecodeError):
-        return None
-    if memo.terms != terms_of(ledger):
+    memo = load(_name(ledger, selection), Memo)
+    if memo is None or memo.terms != terms_of(ledger):
         return None
     if dict(memo.totals) == totals:
         return memo.reviewed
@@ -83,7 +93,7 @@ def _carried_forward(
 ) -> Reviewed | None:
     old, reviewed = dict(memo.totals), memo.reviewed
     before, now = combined(old.values()), combined(totals.values())
-    if before.calls < _QUICK_CALLS or not _is_near(before, now, _MOST_GROWTH):
+    if before.calls < QUICK_CALLS or not _is_near(before, now, _MOST_GROWTH):
         return None
     changed = {cell for cell in old.keys() | totals.keys() if cell[0] and old.get(cell) != totals.get(cell)}
     if changed.difference(*memo.cells):
@@ -136,7 +146,10 @@ def _folder() -> Path:
     return user_cache_path("cachebill", appauthor=False) / "findings"
 
 
-def _path(ledger: PricedLedger, selection: Selection) -> Path:
+def _name(ledger: PricedLedger, selection: Selection) -> object:
     # The times are left out, since `--since 7d` gives another on every run.
-    name = ascii((ledger.ledger.name, selection.where, selection.since is None, selection.until is None))
-    return _folder() / xxh3_128_hexdigest(name.encode())
+    return ledger.ledger.name, selection.where, selection.since is None, selection.until is None
+
+
+def _path(name: object) -> Path:
+    return _folder() / xxh3_128_hexdigest(ascii(name).encode())

@@ -8,14 +8,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cachebill.app.applied_changes import Applied
+from cachebill.app.auditing import memo
 from cachebill.app.compare import Comparison, compare
 from cachebill.app.selection import make_selection
 from cachebill.core.agents import AGENT
 from cachebill.core.query import Selection, Traffic
 from cachebill.core.recommendation import Recommendation
+from cachebill.ingest.repricing import PricedLedger
 
 # Of use, on each side. This keeps the audit quick, and the two sides' work alike.
 _DAYS = 14
+_MOST_GROWTH = 1.1
 
 
 class Outcome(Struct):
@@ -51,9 +54,23 @@ def outcomes(
                 before = replace(before, since=make_selection(earlier[-_DAYS], None, own.zone).since)
             if len(later) > _DAYS:
                 after = replace(after, until=make_selection(later[_DAYS], None, own.zone).since)
-            comparison = compare(traffic, before, after, currency) if earlier and later else None
+            comparison = _compared(traffic, before, after, currency) if earlier and later else None
             selected = replace(own, until=min(own.until or inf, group[0].time))
             yield Outcome(group, comparison, bool(_days(traffic, selected)))
+
+
+def _compared(traffic: Traffic, before: Selection, after: Selection, currency: str) -> Comparison:
+    """On a large ledger, the last comparison stands until the later side has grown by a tenth."""
+    if not isinstance(traffic, PricedLedger):
+        return compare(traffic, before, after, currency)
+    name = traffic.ledger.name, before.where, before.until, currency, memo.terms_of(traffic)
+    old, new = (traffic.totals(side, ())[()] for side in (before, after))
+    if old.calls + new.calls >= memo.QUICK_CALLS and (known := memo.load(name, Comparison)):
+        was, seen = known.before.sums.usd, known.after.sums.usd.calls
+        if (was.calls, was.cost) == (old.calls, old.cost) and seen <= new.calls <= seen * _MOST_GROWTH:
+            return known
+    memo.save(name, result := compare(traffic, before, after, currency))
+    return result
 
 
 def outdated_by(advice: Recommendation, outcomes: Sequence[Outcome]) -> Applied | None:
