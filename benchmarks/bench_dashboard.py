@@ -18,7 +18,7 @@ from cachebill.catalog.prices import catalog_version
 from cachebill.core.call import Call
 from cachebill.core.content import Item, Part
 from cachebill.core.usage import Tokens, Usage
-from cachebill.dashboard.pages.served import Pages, Visit
+from cachebill.dashboard.pages.served import Pages, Source, Visit
 from cachebill.dashboard.queries.feed import Feed
 from cachebill.dashboard.queries.filters import Filters
 from cachebill.ingest.steps import ingest
@@ -74,7 +74,7 @@ def page_times(name: str) -> Iterator[Row]:
 
 def _after_a_start(feed: Feed) -> Pages:
     forget_findings()
-    pages = Pages(feed, "Ledger", Filters(currency="USD"), ZoneInfo(_ZONE))
+    pages = Pages(feed, Source("Ledger"), Filters(currency="USD"), ZoneInfo(_ZONE))
     _draw(pages.overview, "overview")
     return pages
 

@@ -7,7 +7,9 @@ import time
 import tomllib
 from datetime import UTC, datetime
 
+import httpx
 import pytest
+from support.dashboard import running_dashboard
 
 from cachebill.app.applying.apply import propose
 from cachebill.catalog.clients import drop_tools
@@ -46,6 +48,30 @@ def settings(home):
     session(home, "breaks", time.time() - 89 * 86400, steps=20, growth=2000, pause=600, expired=True)
     (home / ".claude/settings.json").write_text(SETTINGS)
     return home / ".claude/settings.json"
+
+
+def test_pages_suggest_apply_for_the_calls_that_they_show(cli, home, settings):
+    with running_dashboard(".claude/projects", "--timezone", "UTC") as dashboard:
+        page = httpx.get(f"{dashboard.url}savings?since=99d&model=claude-sonnet-5-5").text
+    options = "--from .claude/projects --since 99d --timezone UTC --where model=claude-sonnet-5-5"
+    assert f"cachebill apply compact {options}<" in page
+    cli("audit", ".claude/projects", "--since", "99d", "--html", "report.html")
+    assert "cachebill apply compact --from PATH --since 99d<" in (home / "report.html").read_text()
+
+
+def test_only_the_users_own_dashboard_tells_what_was_applied(cli, settings):
+    with running_dashboard() as own, running_dashboard("--token", "a-long-secret") as shared:
+        assert "cachebill apply compact" in httpx.get(f"{own.url}savings").text
+        version = httpx.get(f"{own.url}version").json()
+        cli("apply", "compact", "--yes")
+        for _ in range(200):
+            if httpx.get(f"{own.url}version").json() != version:
+                break
+            time.sleep(0.1)
+        page = httpx.get(f"{own.url}savings").text
+        others = httpx.get(f"{shared.url}savings", headers={"x-cachebill-token": "a-long-secret"}).text
+    assert "Applied to Claude Code" in page and "cachebill apply compact" not in page
+    assert "Applied to" not in others and "cachebill apply compact" in others
 
 
 def test_yes_leaves_out_what_changes_answers_unless_it_is_named(cli, settings):

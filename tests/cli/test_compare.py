@@ -25,6 +25,23 @@ def day(number, count=20, **fields):
     ]
 
 
+def test_calls_without_a_time_are_said_to_be_on_neither_side(compare):
+    lines = [*day(0), *day(1), exchange("undated", response=answer("m"), time=None)]
+    assert "On neither side: 1 of the calls, which have no time." in compare(lines, *AT)["notes"]
+    assert not any("neither" in note for note in compare(lines, *AT, "--since", "2026-03")["notes"])
+
+
+def test_unpriced_calls_do_not_pass_for_empty_ones(cli, home):
+    log = write(home / "log.jsonl", *day(0, model="house"), *day(1, model="house"))
+    rows = [line.split() for line in cli("compare", log, *AT).stdout.splitlines()]
+    assert ["Mean", "context,", "tokens", "–", "–", "–"] in rows and ["Conversations", "–", "–", "–"] in rows
+
+
+def test_equal_sides_differ_by_no_remainder_of_a_division(cli):
+    sides = "--before", "app=support", "--after", "model=claude-sonnet-4-6"
+    assert "cost 0.00 USD" in cli("compare", "--example", "--where", "app=support", *sides).stdout
+
+
 def effects(result):
     return [Decimal(result[f"{name}_usd"]) for name in ("volume", "price", "efficiency")]
 

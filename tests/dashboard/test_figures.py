@@ -160,6 +160,7 @@ def test_on_a_phone_losses_are_on_screen_and_bars_can_be_tapped(visit, claude_co
 
     page = visit(claude_code, **PHONE)
     assert width(".spend .column .cache_read") >= 16
+    assert page.locator(".spend text.x:visible").count() == page.locator(".spend text.x").count()
     go(page, "Findings")
     page.locator("#finding-1 summary").click()
     for loss in (

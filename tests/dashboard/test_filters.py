@@ -58,3 +58,13 @@ def test_from_after_through_is_explained_in_the_bar(visit, example):
     page.get_by_role("button", name="Apply").click()
     expect(page.locator(".finding .top code")).to_contain_text(["tool_order"])
     expect(page.locator(".chips")).to_contain_text("app=orders")
+
+
+def test_filters_outlast_a_visit_to_the_planner(visit, example):
+    page = visit(f"{example}planner?where=customer%3Dacme")
+    page.get_by_role("link", name="A service desk").click()
+    page.locator("select[name=currency]").select_option("EUR")
+    page.get_by_role("button", name="Calculate").click()
+    expect(page.locator("#plan")).to_contain_text("EUR")
+    go(page, "Overview")
+    expect(calls_shown(page)).to_contain_text("EUR for 90 calls")

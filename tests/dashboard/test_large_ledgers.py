@@ -11,7 +11,7 @@ import pytest
 from cachebill.app.auditing import sampling
 from cachebill.app.traffic import open_traffic
 from cachebill.core.query import Selection
-from cachebill.dashboard.pages.served import Pages, Visit
+from cachebill.dashboard.pages.served import Pages, Source, Visit
 from cachebill.dashboard.queries import analysis, comparison, conversations
 from cachebill.dashboard.queries.analysis import Analysis
 from cachebill.dashboard.queries.feed import Feed
@@ -53,7 +53,7 @@ def test_estimates_stay_near_the_replay_of_all_calls(feed, unpacked):
 
 
 def test_pages_say_what_they_leave_out_and_findings_lead_to_old_calls(feed):
-    pages = Pages(feed, "Ledger", Filters(currency="USD"), UTC)
+    pages = Pages(feed, Source("Ledger"), Filters(currency="USD"), UTC)
 
     def draw(page, query=""):
         pairs = parse_qsl(html.unescape(query))

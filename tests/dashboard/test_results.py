@@ -1,5 +1,7 @@
 """What the pages are drawn from, and the shareable file."""
 
+import lzma
+import re
 from datetime import timedelta
 
 import pytest
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 from support import logs
 from support.ledgers import DAY, START, priced_call, varied_calls
 
-from cachebill.app.auditing.audit import EXAMPLE
+from cachebill.app.auditing.audit import EXAMPLE, make_audit
 from cachebill.app.selection import make_selection
 from cachebill.app.traffic import FileTraffic, open_traffic
 from cachebill.billing.totals import combined
@@ -22,6 +24,7 @@ from cachebill.core.money import USD
 from cachebill.core.query import Selection
 from cachebill.core.recommendation import Kind
 from cachebill.dashboard.pages import charts, flame, words
+from cachebill.dashboard.pages.file import report_file
 from cachebill.dashboard.queries import conversations
 from cachebill.dashboard.queries.feed import Feed
 from cachebill.dashboard.queries.overview import make_overview
@@ -143,6 +146,23 @@ def test_the_file_holds_prompt_text_only_when_asked_and_never_a_path(cli, home):
     plain, full = ((home / name).read_text() for name in ("plain.html", "full.html"))
     assert "support agent" in full and "support agent" not in plain
     assert str(EXAMPLE.parent) not in full
+
+
+def test_the_file_without_prices_calls_savings_unknown(cli, home):
+    log = home / "log.jsonl"
+    log.write_bytes(re.sub(rb"claude-[a-z]+-4-\d", b"house-model", lzma.decompress(EXAMPLE.read_bytes())))
+    (home / "notes.txt").write_text("no log")
+    cli("audit", log, "notes.txt", "--html", "report.html")
+    page = (home / "report.html").read_text()
+    assert "Savings are unknown without prices" in page and "long enough for a compaction" not in page
+    assert "Skipped 1 file in no known format." in page
+
+
+def test_a_saving_that_shrinks_after_the_cache_fixes_says_so():
+    traffic = open_traffic([EXAMPLE])
+    audit = make_audit(traffic, Selection(), "USD")
+    audit.shown.recommendations[0].after_fixes = USD
+    assert "1.00 after the cache fixes" in report_file(traffic, Selection(), audit, "", "")
 
 
 def test_the_file_of_an_empty_ledger_says_so(cli, home):

@@ -63,6 +63,11 @@ def read_history() -> list[Applied]:
         raise InputError(f"{_path()} is damaged: {error}. Delete it to forget the applied changes") from None
 
 
+def history_stamp() -> int:
+    """It changes whenever the history does."""
+    return _path().stat().st_mtime_ns if _path().is_file() else 0
+
+
 def write_history(history: list[Applied]) -> None:
     data_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     replace_file(_path(), json.format(json.encode(history)))

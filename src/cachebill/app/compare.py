@@ -32,6 +32,10 @@ class Side(Struct):
     conversations: int
     mean_context: int
 
+    def if_priced(self, figure: int) -> int | None:
+        """A figure over the priced calls is unknown where there are only others."""
+        return figure if self.calls or not self.sums.usd.calls else None
+
     @property
     def per_call(self) -> Money | None:
         return self.sums.usd.cost // self.calls if self.calls else None
@@ -116,8 +120,18 @@ def compare(traffic: Traffic, before: Selection, after: Selection, currency: str
             f"There is too little data for an interval: each side needs {FEWEST_CONVERSATIONS} "
             f"conversations, and they have {old.conversations:,} and {new.conversations:,}."
         )
+    if undated := _undated_calls(traffic, before, after):
+        notes.append(f"On neither side: {undated:,} of the calls, which have no time.")
     found = effects(old_samples, new_samples) if old_samples and new_samples else None
     return Comparison(old, new, found, moved[:_MOVED_PARTS], currency, [*notes, *converter.notes])
+
+
+def _undated_calls(traffic: Traffic, before: Selection, after: Selection) -> int:
+    """Those that only the split by time leaves out."""
+    if before.until is None or before.since is not None or after.until is not None:
+        return 0
+    months = traffic.totals(replace(before, until=None), ["month"])
+    return sum(total.calls for (month,), total in months.items() if not month)
 
 
 def _side(

@@ -9,6 +9,7 @@ from cachebill.app.auditing.webhook import notify
 from cachebill.app.output_files import HTML_REPORT, check_output, open_output
 from cachebill.cli import options
 from cachebill.core.query import Selection
+from cachebill.views.apply_options import UNNAMED
 from cachebill.views.audit import audit_lines, audit_record, write_audit_csv
 from cachebill.views.data import write_json
 from cachebill.views.terminal import notes, show
@@ -63,7 +64,8 @@ def command(
         from cachebill.dashboard.pages.file import report_file
         from cachebill.dashboard.pages.words import source_name
 
-        page = report_file(traffic, selection, audit, source_name(paths, example), excerpts)
+        same_calls = options.for_apply(UNNAMED if paths else ())  # the file names no folder
+        page = report_file(traffic, selection, audit, source_name(paths, example), same_calls, excerpts)
         with open_output(html, HTML_REPORT) as file:
             file.write(page.encode())
         show([f"Wrote {click.format_filename(html)}."], err=True)

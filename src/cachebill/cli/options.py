@@ -1,6 +1,5 @@
 """The arguments and options that commands share. Each decorator says what it passes on."""
 
-import shlex
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial, wraps
@@ -10,13 +9,12 @@ import click
 
 from cachebill.app.selection import condition, make_selection
 from cachebill.core.query import FIELDS, PERIODS, Selection, Totals, Traffic
+from cachebill.views.apply_options import apply_options
 from cachebill.views.terminal import reading_progress, warn
 
 T = TypeVar("T")
 Handler: TypeAlias = Callable[..., Any]
 Warn: TypeAlias = Callable[[str], None]
-
-_MOST_NAMED_PATHS = 8
 
 # Passes `paths: tuple[str, ...]`.
 paths_argument = click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(readable=False))
@@ -70,14 +68,7 @@ def selection_options(handler: Handler) -> Handler:
 def for_apply(paths: Sequence[str]) -> str:
     """The options with which `apply` judges the same calls as this command. Each begins with a space."""
     given = click.get_current_context().params
-    if "-" in paths or len(paths) > _MOST_NAMED_PATHS:
-        paths = ["PATH"]
-    pairs = [
-        *(("from", path) for path in paths),
-        *((name, given[name]) for name in ("since", "until", "timezone") if given[name]),
-        *(("where", condition) for condition in given["where"]),
-    ]
-    return "".join(f" --{name} {shlex.quote(value)}" for name, value in pairs)
+    return apply_options(paths, given["since"], given["until"], given["timezone"], given["where"])
 
 
 def paths_or_example(handler: Handler) -> Handler:
@@ -157,5 +148,5 @@ def advice_when_empty(paths: tuple[str, ...], selection: Selection) -> str:
         "No calls yet: the ledger is empty and no coding agent's logs were found. Try one of:\n"
         "  cachebill audit --example    see an audit of a synthetic log\n"
         "  cachebill audit PATH         read log files or folders\n"
-        "  cachebill proxy              meter live traffic, or use cachebill.wrap(client) in Python"
+        "  cachebill run -- COMMAND     meter a program without a change to its code"
     )

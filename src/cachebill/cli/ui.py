@@ -8,7 +8,7 @@ from cachebill.app.access import address_of, listen
 from cachebill.cli import options
 from cachebill.cli.address import server_options
 from cachebill.core.query import Selection
-from cachebill.dashboard.pages.served import Pages
+from cachebill.dashboard.pages.served import Pages, Source
 from cachebill.dashboard.pages.words import source_name
 from cachebill.dashboard.queries.feed import Feed
 from cachebill.dashboard.queries.filters import Filters
@@ -35,7 +35,9 @@ def command(
         feed = Feed(paths, lambda warn: options.traffic_from(paths, also_warn=warn))
         typed = click.get_current_context().params
         given = Filters(typed["since"] or "", typed["until"] or "", where=typed["where"], currency=currency)
-        pages = Pages(feed, source_name(paths, options.is_example()), given, selection.zone)
+        example = options.is_example()
+        source = Source(source_name(paths, example), paths, typed["timezone"], is_own=not (token or example))
+        pages = Pages(feed, source, given, selection.zone)
         greeting = f"The dashboard is at {address_of(host, listener)}/ (Ctrl-C stops it)"
         serve(listener, feed, pages, token, lambda: click.echo(greeting, err=True))
     os._exit(0)  # a thread in the middle of a replay cannot be stopped, and has nothing to save

@@ -13,6 +13,7 @@ _DIGITS = 15
 USD: Money = 10**_DIGITS
 # The default context keeps 28 digits, too few for 10^12 USD to the femto-dollar.
 EXACT = Context(prec=60)
+_LEAST_SHOWN = USD // 10**10  # less is only what a division left over
 
 
 def from_usd(amount: Decimal | int | str) -> Money:
@@ -31,7 +32,9 @@ def to_usd_or_none(money: Money | None) -> Decimal | None:
 
 def rounded(money: Money, digits: int = 2) -> str:
     """Cents, and more decimals only where those would show fewer significant `digits`: 4.00, 0.67, 0.0045."""
-    decimals = max(2, digits - 1 - to_usd(money).adjusted()) if 0 < abs(money) < USD else 2
+    if abs(money) < _LEAST_SHOWN:
+        return "0.00"
+    decimals = max(2, digits - 1 - to_usd(money).adjusted()) if abs(money) < USD else 2
     text = f"{to_usd(money).quantize(Decimal(1).scaleb(-decimals), context=EXACT):,f}"
     return text.removesuffix("0") if decimals == 3 else text
 

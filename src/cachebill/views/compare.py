@@ -81,11 +81,11 @@ def comparison_tables(result: Comparison) -> Iterator[tuple[list[str], list[list
 
     sides = [
         row("Calls", lambda side: side.sums.usd.calls, figures.count),
-        row("Conversations", lambda side: side.conversations, figures.count),
+        row("Conversations", lambda side: side.if_priced(side.conversations), _count),
         row(f"Cost, {currency}", lambda side: side.sums.shown.known_cost, figures.amount),
         row("  per call", lambda side: side.per_call, amount),
         row("  per conversation", lambda side: side.per_conversation, amount),
-        row("Mean context, tokens", lambda side: side.mean_context, figures.count),
+        row("Mean context, tokens", lambda side: side.if_priced(side.mean_context), _count),
         [*row("Hit rate", lambda side: side.sums.usd.hit_rate, figures.percent)[:-1], ""],
     ]
     yield ["", "Before", "After", "Change"], sides
@@ -97,6 +97,10 @@ def comparison_tables(result: Comparison) -> Iterator[tuple[list[str], list[list
             [part_name(one.part, one.name), amount(one.before), amount(one.after)] for one in result.moved
         ]
         yield [f"Parts that moved, {currency} per call", "Before", "After"], moved
+
+
+def _count(count: int | None) -> str:
+    return figures.UNKNOWN if count is None else figures.count(count)
 
 
 def _shown(result: Comparison, money: Money | None) -> Money | None:

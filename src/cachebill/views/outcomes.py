@@ -40,11 +40,11 @@ def applied_lines(outcomes: Sequence[Outcome], advice: Sequence[Recommendation],
     kinds = " ".join(dict.fromkeys(one.kind for one in open_advice))
     # It is not wrapped, so that the command can be copied.
     hint = printable(f"`cachebill apply {kinds}{options}` shows the change to your settings, and asks.")
-    lines = [line for outcome in outcomes for line in paragraph(_sentences(outcome))]
+    lines = [line for outcome in outcomes for line in paragraph(outcome_text(outcome))]
     return [hint, *lines] if kinds else lines
 
 
-def _sentences(outcome: Outcome) -> str:
+def outcome_text(outcome: Outcome) -> str:
     first = outcome.changes[0]
     kinds = " and ".join(f"{one.forecast.kind} (forecast to save {one.share:.0%})" for one in outcome.changes)
     result = verdict(outcome.comparison) if outcome.comparison else "There are no calls to compare yet."

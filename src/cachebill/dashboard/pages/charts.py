@@ -17,6 +17,7 @@ K = TypeVar("K", bound=str)
 KINDS = ("cache_read", "cache_write_short", "cache_write_long", "input", "output", "reasoning", "other")
 _GRID_LINES = 5
 _FEWEST_LABELS, _MOST_SLOTS_A_LABEL = 8, 12
+_DATE_SLOTS = 5  # the width of a label
 _FEWEST_SLOTS = 8  # so that a few bars do not grow into blocks
 _BAR_SHARE = 0.76  # of its slot
 _PAUSE_SLOTS = 1.5  # what a pause adds for each tenfold of its length
@@ -60,6 +61,11 @@ class Timeline(NamedTuple):
     money: Scale
     rate: Scale
     dates: list[Tick]
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether every date has room on a phone, where a column is 1 em wide."""
+        return len(self.columns) >= _DATE_SLOTS * len(self.dates)
 
     @property
     def rate_lines(self) -> list[tuple[Column, Column]]:

@@ -13,7 +13,12 @@ _CONVERSATIONS = 8
 
 
 def report_file(
-    traffic: Traffic, selection: Selection, audit: Audit, source: str, excerpts: bool = False
+    traffic: Traffic,
+    selection: Selection,
+    audit: Audit,
+    source: str,
+    apply_options: str,
+    excerpts: bool = False,
 ) -> str:
     overview = make_overview(traffic, selection, audit.shown.currency)
     analysis = Analysis(traffic, selection, overview.currency, audit=audit)
@@ -23,6 +28,7 @@ def report_file(
         live=False,
         policy=FILE_POLICY,
         source=source,
+        apply_options=apply_options,
         excerpts=excerpts,
         overview=overview,
         analysis=analysis,

@@ -26,11 +26,14 @@ class Snippet(NamedTuple):
     text: str  # empty where the label says it all
 
 
-def for_recommendation(one: Recommendation) -> list[Snippet]:
+def for_recommendation(one: Recommendation, apply_options: str) -> list[Snippet]:
     """Empty where the advice is a change to a program that only its sentence can describe."""
     if one.client and one.settings:
-        command = Snippet("Or let cachebill write it, where the agent runs", f"cachebill apply {one.kind}")
-        return [_client_setting(one.client, one.settings), command]
+        command = f"cachebill apply {one.kind}{apply_options}"
+        return [
+            _client_setting(one.client, one.settings),
+            Snippet("Or let cachebill write it, where the agent runs", command),
+        ]
     if one.client:
         client = client_named(one.client)
         named = (command for command in dict.fromkeys(client.commands.values()) if command in one.change)

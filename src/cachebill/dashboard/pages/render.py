@@ -8,6 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from cachebill.app.auditing.outcomes import outdated_by
 from cachebill.cache.diagnose.explain import explain
 from cachebill.dashboard.pages import charts, context_charts, flame, planner, remedies, words
 from cachebill.dashboard.queries.conversations import call_key
@@ -16,6 +17,7 @@ from cachebill.views.audit import without_findings
 from cachebill.views.calls import cost_mark
 from cachebill.views.compare import comparison_tables, verdict
 from cachebill.views.findings import place, site_list, tag_list
+from cachebill.views.outcomes import outcome_text
 from cachebill.views.replay import replay_notes
 from cachebill.views.text import printable
 
@@ -75,6 +77,8 @@ def _environment() -> Environment:
         words=words,
         comparison_tables=comparison_tables,
         verdict=verdict,
+        outcome_text=outcome_text,
+        outdated_by=outdated_by,
         plan_view=plan,
         explain=explain,
         place=place,

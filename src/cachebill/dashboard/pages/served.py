@@ -1,6 +1,6 @@
 """The dashboard's pages, each for one address."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import tzinfo
 from functools import lru_cache
 from typing import NamedTuple, TextIO
@@ -16,6 +16,7 @@ from cachebill.dashboard.queries.comparison import before_and_after
 from cachebill.dashboard.queries.feed import Feed
 from cachebill.dashboard.queries.filters import Filters, filter_choices
 from cachebill.dashboard.queries.overview import make_overview
+from cachebill.views.apply_options import apply_options
 from cachebill.views.calls import CallView
 
 # The pages that need the calls themselves, and so may take a while.
@@ -39,9 +40,18 @@ class Visit(NamedTuple):
     query: Mapping[str, str]
 
 
+class Source(NamedTuple):
+    """The traffic, as the command line gave it."""
+
+    name: str
+    paths: Sequence[str] = ()
+    timezone: str | None = None
+    is_own: bool = False  # only this user sees it, so pages may tell what `apply` has changed
+
+
 class Pages:
-    def __init__(self, feed: Feed, source: str, given: Filters, zone: tzinfo) -> None:
-        """`source` names the traffic. The `given` filters are the command line's."""
+    def __init__(self, feed: Feed, source: Source, given: Filters, zone: tzinfo) -> None:
+        """The `given` filters are the command line's."""
         self._feed, self._source, self.given, self._zone = feed, source, given, zone
         Converter(given.currency)  # an unknown currency fails before the server starts
         self._analyses = lru_cache(_KEPT_ANALYSES)(self._new_analysis)
@@ -90,7 +100,8 @@ class Pages:
         return self._analyses(filters, ascii((version, sums)))
 
     def _new_analysis(self, filters: Filters, state: str) -> Analysis:
-        return Analysis(self._feed.for_replays, filters.selection(self._zone), self._currency(filters))
+        selection, currency = filters.selection(self._zone), self._currency(filters)
+        return Analysis(self._feed.for_replays, selection, currency, with_outcomes=self._source.is_own)
 
     def _render(self, template: str, visit: Visit, version: str, **values: object) -> str:
         selection = visit.filters.selection(self._zone)
@@ -105,14 +116,18 @@ class Pages:
         )
 
     def _frame(self, visit: Visit, version: str) -> dict[str, object]:
+        source, filters = self._source, visit.filters
         return {
             "live": True,
             "page": visit.page,
-            "filters": visit.filters,
+            "filters": filters,
             "query": visit.query,
-            "currency": self._currency(visit.filters),
-            "links": ServedLinks(visit.filters),
-            "source": self._source,
+            "currency": self._currency(filters),
+            "links": ServedLinks(filters),
+            "source": source.name,
+            "apply_options": apply_options(
+                source.paths, filters.since, filters.until, source.timezone, filters.conditions
+            ),
             "version": version,
             "warnings": self._feed.warnings,
         }

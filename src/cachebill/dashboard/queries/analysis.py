@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
-from cachebill.app.auditing.audit import Audit, make_audit
+from cachebill.app.auditing.audit import Audit, add_outcomes, make_audit
 from cachebill.app.report import CAVEAT_KEYS, Breakdown
 from cachebill.app.traffic import FileTraffic
 from cachebill.billing.currency import Converter
@@ -27,17 +27,26 @@ class Case:
 
 class Analysis:
     def __init__(
-        self, traffic: Traffic, selection: Selection, currency: str = "USD", audit: Audit | None = None
+        self,
+        traffic: Traffic,
+        selection: Selection,
+        currency: str = "USD",
+        audit: Audit | None = None,
+        with_outcomes: bool = False,
     ) -> None:
         self.traffic, self.selection, self.converter = traffic, selection, Converter(currency)
         breakdown = Breakdown(traffic, selection, CAVEAT_KEYS, self.converter)
         self.total = breakdown.total.shown
         self.notes = [*breakdown.caveats(), *self.converter.notes]
-        self._audit = audit
+        self._audit, self._with_outcomes = audit, with_outcomes
 
     @property
     def audit(self) -> Audit:
-        self._audit = self._audit or make_audit(self.traffic, self.selection, self.converter.currency)
+        if self._audit is None:
+            audit = make_audit(self.traffic, self.selection, self.converter.currency)
+            if self._with_outcomes:
+                add_outcomes(audit, self.traffic, self.selection)
+            self._audit = audit
         return self._audit
 
     @cached_property

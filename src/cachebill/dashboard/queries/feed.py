@@ -7,6 +7,7 @@ from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
 
+from cachebill.app.applied_changes import history_stamp
 from cachebill.app.traffic import FileTraffic, open_traffic
 from cachebill.catalog.reloading import catalog_files, reload_catalog
 from cachebill.core.errors import CachebillError
@@ -31,7 +32,7 @@ class Feed:
         self.traffic = read(self.warnings.append)
         # One connection answers one query at a time, so replays have their own.
         self.for_replays = self._reopened()
-        self.version = self._version()  # changes whenever the calls or their prices do
+        self.version = self._version()  # changes whenever the calls, their prices or the applied changes do
         self.problem = ""  # why the last refresh failed
 
     @property
@@ -95,4 +96,4 @@ class Feed:
         calls = (
             self.traffic.totals(Selection(), ()) if isinstance(self.traffic, PricedLedger) else self._stamps
         )
-        return xxh3_64_hexdigest(ascii((calls, self._catalog)).encode())
+        return xxh3_64_hexdigest(ascii((calls, self._catalog, history_stamp())).encode())

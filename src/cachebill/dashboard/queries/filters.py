@@ -80,9 +80,12 @@ class Filters(Struct, frozen=True):
     def narrow(self) -> bool:
         return bool(self.since or self.until or self.model or self.where)
 
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        return (*self.where, f"model={self.model}") if self.model else self.where
+
     def selection(self, zone: tzinfo) -> Selection:
-        where = [*map(condition, self.where), *([("model", self.model)] if self.model else [])]
-        return make_selection(self.since, self.until, zone, where)
+        return make_selection(self.since, self.until, zone, list(map(condition, self.conditions)))
 
 
 def _key(text: str) -> str:

@@ -40,7 +40,8 @@ class Problems(Struct):
             lines.append(_listed("some calls are counted, but without:", self.flaws, self.flawed))
         if names := self.unrecognised:
             others = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-            lines.append(f"{_SKIPPED}, as in no known format: {', '.join(names[:3])}{others}")
+            files = f"{len(names):,} {'file' if len(names) == 1 else 'files'}"
+            lines.append(f"{_SKIPPED} {files} in no known format: {', '.join(names[:3])}{others}")
         return lines
 
 
