@@ -156,7 +156,7 @@ def test_a_ledger_with_threads_lists_only_its_tags(cli, home):
         write(home / "agent", assistant_line(answer())),
         write(home / "log", exchange(tags={"a": "b"})),
     )
-    assert cli("calls", "--csv").stdout.splitlines()[0].endswith("source,tag:a")
+    assert cli("calls", "--csv").stdout.splitlines()[0].endswith("trace_id,tag:a,tag:agent")
 
 
 def test_a_free_model_can_be_replayed(cli, home, configure):
