@@ -14,8 +14,7 @@ _UNMISTAKABLE = re.compile(
     r"|/publishers/.+/models/|/openai/deployments/|/v\d/audio/|/v\d/images/(?:generations|edits)|/ai/run/"
 )
 _CONTENT_FIELDS = frozenset(("messages", "input", "prompt", "contents", "documents", "document", "texts"))
-_MOST_REMEMBERED = 1000
-_confirmed: set[str] = set()
+_FIELDS = json.Decoder(dict[str, Raw])
 
 
 def may_ask_a_model(url: str) -> bool:
@@ -25,17 +24,11 @@ def may_ask_a_model(url: str) -> bool:
 
 def asks_a_model(url: str, json_body: Callable[[], bytes | None]) -> bool:
     """Whether this POST does. Unless the address proves it, the body must name a model and hold its input."""
-    if (url := _address(url)) in _confirmed:
-        return True
-    proof = load_address_proof(url)
-    if not (_names_model_and_input(json_body()) if proof is None else proof):
-        return False
-    if len(_confirmed) < _MOST_REMEMBERED:
-        _confirmed.add(url)
-    return True
+    proof = load_address_proof(_address(url))
+    return _names_model_and_input(json_body()) if proof is None else proof
 
 
-@lru_cache(maxsize=_MOST_REMEMBERED)
+@lru_cache(maxsize=1024)
 def load_address_proof(url: str) -> bool | None:
     """Whether this is the address of a model. None if only the body can tell."""
     route = load_route(url, "")
@@ -52,7 +45,7 @@ def _names_model_and_input(body: bytes | None) -> bool:
     if not body or b'"model"' not in body:
         return False
     try:
-        fields = json.decode(body, type=dict[str, Raw])
+        fields = _FIELDS.decode(body)
     except (MsgspecError, ValueError, RecursionError):
         return False
-    return "model" in fields and not _CONTENT_FIELDS.isdisjoint(fields)
+    return bytes(fields.get("model", b"")).startswith(b'"') and not _CONTENT_FIELDS.isdisjoint(fields)

@@ -100,6 +100,7 @@ def test_other_requests_are_not_touched(library, provider, home):
     others = {
         "/v1/channels/7/messages": {"content": "hello"},
         "/v1/surveys/responses": {"model": "Corolla"},
+        "/v1/cars/rerank": {"model": {"year": 2020}, "input": "cheap"},
         "/v1/chain/invoke": {"input": "hello"},
         "/v1/orders": LONG,
         "/v1/messages/count_tokens": LONG,
@@ -109,6 +110,17 @@ def test_other_requests_are_not_touched(library, provider, home):
         LIBRARIES[library](provider.url + path, body)
     assert [request.json for request in provider.received] == list(others.values())
     assert stored() == [] and (home / "calls.jsonl").read_bytes() == b""
+
+
+def test_a_model_call_does_not_draw_in_later_posts_to_its_address(provider):
+    cachebill.instrument()
+    url = f"{provider.url}/v1/messages"
+    requests.post(url, json=ASK)
+    provider.reply_to = lambda _: Reply(body=b"{}")
+    with cachebill.budget(usd=0):
+        requests.post(url, json={"text": "hello"})
+        requests.post(url, files={"attachment": b"a picture"})
+    assert (len(provider.received), len(stored())) == (3, 1)
 
 
 def test_aiohttp_still_raises_for_a_status(provider):
