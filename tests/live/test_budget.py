@@ -173,7 +173,7 @@ client = client_for({provider.url!r})
 print(spend(client, 5))
 with cachebill.budget(usd="0.004"):
     print(spend(client), flush=True)
-import os; os._exit(0)
+import os; os.kill(os.getpid(), 9)
 """
     configure("budgets = [{daily_usd = 0.001, enforce = true}]")
     with socket.socket() as server:

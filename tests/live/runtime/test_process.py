@@ -114,7 +114,6 @@ def test_forked_workers_store_their_own_calls_once(run):
         if os.fork() == 0:
             time.sleep(0.5)  # outlive the parent
             ask(4)
-            cachebill.flush()
             os._exit(0)
     """)
     assert (done.stderr, len(stored())) == ("", 3 + 15 + 8 + 1 + 4)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cachebill.ledger.open import ledger_location
+from cachebill.live.runtime.hooks import hook
 from cachebill.live.runtime.meter import Meter
 from cachebill.live.runtime.recorder import Recorder
 from cachebill.live.runtime.sigterm import on_sigterm
@@ -65,7 +66,7 @@ def measure_waiting(deadline: float) -> None:
 def flush(timeout: float = _EXIT_TIMEOUT) -> bool:
     """Wait until every finished call is in the ledger. False if some are not after `timeout` seconds.
 
-    Needed only before `os._exit`, or where the process is frozen between requests.
+    Needed only where the process is frozen between requests.
     """
     deadline = time.monotonic() + timeout
     for step in at_flush:
@@ -109,8 +110,27 @@ def watch_worker_exit(pid: int) -> None:
 @cache
 def _watch_exit_and_fork() -> None:
     atexit.register(finish)
+    # These skip `atexit`. Forking job queues such as RQ end each job's process with `os._exit`.
+    hook(os, "_exit", _exit)
+    hook(os, "execv", _exec)
+    hook(os, "execve", _exec)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_start_child)
+
+
+def _exit(leave: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    try:
+        if not finished.is_set():
+            finish()
+    finally:
+        leave(*args, **kwargs)
+
+
+def _exec(become: Callable[..., None], path: Any, *args: Any, **kwargs: Any) -> None:
+    """Metering goes on, since this may fail. `os.execvp` tries it with each folder of PATH."""
+    if os.path.exists(path):  # noqa: PTH110
+        flush()
+    become(path, *args, **kwargs)
 
 
 def _before_fork() -> None:
