@@ -39,8 +39,11 @@ def assert_billed_alike(calls, emulator):
 @pytest.mark.parametrize("name", ["langchain", "pydantic_ai", "openai_agents", "litellm", "llama_index"])
 def test_a_python_framework(name, run, cachebill_emulator):
     assert_billed_alike(calls := follow(run, name), cachebill_emulator)
-    # No program sets a marker, so this shows that the edits reached the provider.
-    assert all(call.tokens.cache_read + call.tokens.written for call in calls if call.provider == "anthropic")
+    assert [call.provider for call in calls] == [call.provider for call in cachebill_emulator.calls]
+    # No program sets a marker, so this shows that the edits reached the provider. The first call has none.
+    later = [call.tokens for call in calls if call.provider == "anthropic"][1:]
+    assert later or name == "openai_agents"  # which asks no Claude model
+    assert all(tokens.cache_read + tokens.written for tokens in later)
 
 
 def test_aiobotocore(run, monkeypatch):

@@ -74,6 +74,36 @@ def test_a_base_url_that_was_set_stays_the_destination_and_switches_apply(home, 
     assert b"cache_control" in provider.received[-1].body and len(stored()) == 2
 
 
+def test_upstreams_on_one_gateway_keep_their_own_providers(home, provider):
+    asked = [
+        ("/v1/messages", "claude-sonnet-4-5", "anthropic"),
+        ("/v1/chat/completions", "gpt-5-mini", "openai"),
+        ("/v1/chat/completions", "llama-3.3-70b", "127.0.0.1"),
+        ("/groq/v1/chat/completions", "openai/gpt-oss-120b", "groq"),
+        ("/own/v1/chat/completions", "gpt-5-mini", "127.0.0.1"),
+    ]
+    program = f"""
+import json, urllib.request
+for path, model, _ in {asked}:
+    urllib.request.urlopen({provider.url!r} + path, json.dumps({ASK} | {{"model": model}}).encode()).read()
+"""
+    paths = {"anthropic": "", "openai": "/v1", "groq": "/groq/v1", "own": "/own"}
+    run(
+        *(f"--upstream={name}={provider.url}{path}" for name, path in paths.items()),
+        sys.executable,
+        "-c",
+        program,
+    )
+    assert [call.provider for call in stored()] == [name for _, _, name in asked]
+
+
+@pytest.mark.parametrize("end", ["os._exit(0)", "os.execlp('true', 'true')"])
+def test_an_end_that_skips_exit_handlers_loses_no_call(provider, end):
+    program = f"{ASKING}\nif os.fork(): os.wait()\nask(); {end}"
+    result = run(sys.executable, "-c", program, ANTHROPIC_BASE_URL=provider.url)
+    assert "cachebill: 2 calls," in result.stderr and len(stored()) == 2
+
+
 def test_python_is_as_it_would_be_and_loads_little(home):
     (home / "own").mkdir()
     (home / "own/sitecustomize.py").write_text("print('own start-up')")

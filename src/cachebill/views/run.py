@@ -9,8 +9,10 @@ from cachebill.views import figures
 def summary_lines(total: Total, began: float) -> list[str]:
     if not total.calls:
         return [
-            "cachebill: saw no call to a model. Python needs cachebill in its own environment; "
-            "other programs must read ANTHROPIC_BASE_URL, OPENAI_BASE_URL or GOOGLE_GEMINI_BASE_URL."
+            "cachebill: saw no call reach a model. One that a budget refused, or that could not connect, "
+            "does not count.",
+            "To be metered, Python needs cachebill in its own environment; "
+            "other programs must read ANTHROPIC_BASE_URL, OPENAI_BASE_URL or GOOGLE_GEMINI_BASE_URL.",
         ]
     cost = "cost unknown" if total.known_cost is None else figures.money(total.cost)
     parts = [figures.plural(total.calls, "call"), f"about {cost}" if total.estimated_calls else cost]

@@ -10,9 +10,10 @@ from urllib.request import getproxies
 
 from msgspec import json
 
+from cachebill.catalog.hosts import host_id
 from cachebill.core.errors import InputError
 from cachebill.ledger.open import ledger_location
-from cachebill.live.proxy.upstreams import find_upstreams
+from cachebill.live.proxy.upstreams import Upstream, find_upstreams
 from cachebill.live.run.child import RUN_VARIABLE
 
 _BOOT_FOLDER = Path(__file__).with_name("boot")
@@ -40,16 +41,13 @@ class Routes:
         self.upstreams = find_upstreams(given)
         named = {option.partition("=")[0].strip() for option in given}
         self._variables: dict[str, tuple[str | None, str]] = {}
-        self._providers = {
-            str(upstream.base.with_query(None)).rstrip("/").removesuffix("/v1") + "/": upstream.provider
-            for name, upstream in self.upstreams.items()
-            if name in named and upstream.provider
-        }
+        self._providers: dict[str, list[str]] = {}
+        for upstream in (self.upstreams[name] for name in named):
+            self._providers.setdefault(_root(upstream) + "/", []).append(host_id(upstream.provider))
         for provider, (names, version) in _VARIABLES.items():
             usual = f"{proxy}/{provider}{version}"
             if provider in named:
-                base = str(self.upstreams[provider].base.with_query(None)).rstrip("/").removesuffix("/v1")
-                self._variables |= dict.fromkeys(names, (base + version, usual))
+                self._variables |= dict.fromkeys(names, (_root(self.upstreams[provider]) + version, usual))
             elif own := [name for name in names if os.environ.get(name)]:
                 for name in own:
                     self._keep_destination(name)
@@ -76,6 +74,10 @@ class Routes:
         # Behind a base URL, Claude Code would otherwise send all MCP tools in full, and so raise the bill.
         defaults = {} if os.environ.get("ANTHROPIC_BASE_URL") else {"ENABLE_TOOL_SEARCH": "true"}
         return defaults | dict(os.environ) | own
+
+
+def _root(upstream: Upstream) -> str:
+    return str(upstream.base.with_query(None)).rstrip("/").removesuffix("/v1")
 
 
 def _is_in_dotenv(name: str) -> bool:

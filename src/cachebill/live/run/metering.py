@@ -6,7 +6,8 @@ from typing import Any
 from cachebill.app.editing.switches import Switches
 from cachebill.live.adapters.libraries import hook_libraries, metered_elsewhere
 from cachebill.live.run.tally import Tally
-from cachebill.live.runtime.interceptor import Interceptor, process_wide, providers_at
+from cachebill.live.runtime.interceptor import Interceptor, process_wide
+from cachebill.live.runtime.redirects import providers_at
 
 
 def start(run: dict[str, Any]) -> None:

@@ -27,6 +27,7 @@ from cachebill.live.runtime.limits import Limits, settle
 from cachebill.live.runtime.meter import Job
 from cachebill.live.runtime.optimizer import Sender, shared_optimizer
 from cachebill.live.runtime.process import finished, flush, shared_meter, shared_recorder
+from cachebill.live.runtime.redirects import provider_at
 from cachebill.live.runtime.send_plan import SendPlan
 from cachebill.live.runtime.tagging import clean_tags, current_tags
 from cachebill.live.runtime.transport import (
@@ -47,8 +48,6 @@ _JSON_OBJECT = re.compile(rb"\s*\{")
 _log = logging.getLogger("cachebill")
 # Those of `cachebill run` and then of `instrument`. Their options also apply to wrapped clients.
 process_wide: "list[Interceptor | None]" = [None, None]
-# The providers that `cachebill run --upstream` names, by base URL.
-providers_at: dict[str, str] = {}
 
 
 class _Draft(NamedTuple):
@@ -183,11 +182,12 @@ class Interceptor:
             credential = credential_in(request.headers, request.url)
             lasting = credential and not request.signed and not credential.startswith(_SHORT_LIVED)
             headers = safe_headers(request.headers)
+            url, body = without_secrets(request.url), json_body(request)
             exchange = Exchange(
-                url=without_secrets(request.url),
-                provider=self._provider or _provider_at(request.url),
+                url=url,
+                provider=self._provider or provider_at(url, body),
                 started=time.time(),
-                request=json_body(request),
+                request=body,
                 request_headers=headers,
                 account=self.meter.account_of(credential) if lasting else "",
                 tags=self._tags | current_tags(),
@@ -264,10 +264,6 @@ class Interceptor:
 
 def _both(own: list[Any], others: list[Any]) -> list[Any]:
     return own + [one for one in others if one not in own]
-
-
-def _provider_at(url: str) -> str:
-    return next((name for base, name in providers_at.items() if url.startswith(base)), "")
 
 
 def json_body(request: HttpRequest) -> bytes | None:
