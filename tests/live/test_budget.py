@@ -57,6 +57,36 @@ def test_a_block_limits_a_client_that_nothing_else_meters(name, provider, attemp
     assert (len(attempts), len(provider.received), len(stored())) == (2, 2, 1)
 
 
+def test_as_decorators_budget_and_tags_cover_the_body_of_any_function(provider):
+    client = client_for(provider.url)
+
+    def decorated(function):
+        return cachebill.tags(kind=function.__name__)(cachebill.budget(usd="0.002")(function))
+
+    @decorated
+    def plain():
+        return spend(client, 5)
+
+    @decorated
+    async def coroutine():
+        return spend(client, 5)
+
+    @decorated
+    def generator():
+        yield spend(client, 5)
+
+    @decorated
+    async def async_generator():
+        yield spend(client, 5)
+
+    async def both():
+        return [await coroutine(), *[count async for count in async_generator()]]
+
+    assert [plain(), plain(), *generator(), *asyncio.run(both())] == [2] * 5
+    kinds = [call.tags["kind"] for call in stored()]
+    assert kinds[::2] == ["plain", "plain", "generator", "coroutine", "async_generator"]
+
+
 def test_calls_in_flight_count_in_pools_and_threads(provider):
     provider.reply_to = lambda request: Reply(delay=0.05)
     client = client_for(provider.url)

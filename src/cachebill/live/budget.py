@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from decimal import Decimal
 from functools import cache, partial
 from multiprocessing.process import BaseProcess
@@ -15,6 +14,7 @@ from cachebill.core.money import Money
 from cachebill.ledger.rollups import DAY
 from cachebill.live.adapters.libraries import hook_libraries
 from cachebill.live.runtime.allowance import Allowance, Scope, lock
+from cachebill.live.runtime.decorating import block_or_decorator
 from cachebill.live.runtime.hooks import hook
 from cachebill.live.runtime.limits import blocks
 from cachebill.live.runtime.tagging import carry_into_jobs, holding
@@ -23,7 +23,7 @@ from cachebill.live.wrap import amount_of
 _shared: WeakValueDictionary[Scope, "_Block"] = WeakValueDictionary()
 
 
-@contextmanager
+@block_or_decorator
 def budget(usd: Decimal | float | str, name: str = "") -> Iterator[None]:
     """Meter the model calls of this block, and refuse them with `BudgetExceeded` once they have cost `usd`.
 

@@ -12,6 +12,7 @@ from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote_to_bytes
 
+from cachebill.live.runtime.decorating import block_or_decorator
 from cachebill.live.runtime.faults import faults
 from cachebill.live.runtime.hooks import hook
 from cachebill.live.runtime.worker_tasks import Tag, current_task, doubtful_tags, opened, watch_tasks
@@ -50,7 +51,7 @@ _held: ContextVar[_Held] = ContextVar("cachebill_tags", default=_NONE)
 _dropped: ContextVar[tuple[object, set[Tag]]] = ContextVar("cachebill_dropped_tags")
 
 
-@contextmanager
+@block_or_decorator
 def tags(**values: object) -> Iterator[None]:
     """Tag the calls made in this block, in the tasks that it starts and in the jobs that it gives to pools.
 
