@@ -7,6 +7,7 @@ import subprocess
 import sys
 import urllib.request
 from types import ModuleType
+from unittest import mock
 
 import aiohttp
 import httpx
@@ -194,3 +195,10 @@ signal.raise_signal(signal.SIGTERM)
 """
     assert subprocess.run([sys.executable, "-c", program], timeout=60).returncode == -15
     assert len(stored()) == 1
+
+
+def test_a_hooked_async_method_is_still_mocked_as_one():
+    cachebill.instrument()
+    with cachebill.tags(app="shop"), mock.patch("aiohttp.ClientSession._request") as request:
+        assert isinstance(request, mock.AsyncMock)
+        assert isinstance(mock.MagicMock(spec=asyncio.Queue).get, mock.AsyncMock)

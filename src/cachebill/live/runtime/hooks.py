@@ -21,7 +21,17 @@ def hook(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
     def hooked(*args: Any, **kwargs: Any) -> Any:
         return wrapper(function, *args, **kwargs)
 
+    if (inspect := sys.modules.get("inspect")) and inspect.iscoroutinefunction(function):
+        _mark_async(hooked)
     setattr(owner, name, hooked)
+
+
+def _mark_async(function: Any) -> None:
+    """`unittest.mock` goes by this mark to choose an `AsyncMock`."""
+    if sys.version_info >= (3, 12):
+        import_module("inspect").markcoroutinefunction(function)
+    else:
+        function._is_coroutine = import_module("asyncio.coroutines")._is_coroutine
 
 
 def when_imported(name: str, action: Callable[[Any], object]) -> None:
