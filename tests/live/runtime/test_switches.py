@@ -25,11 +25,14 @@ from support.live import (
     stored,
 )
 from support.provider import ANSWER, Reply
+from support.reference_bill import MODEL, Provider, marked
+from support.reference_cache import ANTHROPIC
 
 import cachebill
 from cachebill.app.editing.editor import Editor
-from cachebill.core.errors import InputError
+from cachebill.core.errors import InputError, LedgerError
 from cachebill.lab.emulator.server import RunningEmulator
+from cachebill.ledger.ledger import Ledger
 from cachebill.ledger.private_files import data_folder
 from cachebill.live.runtime import process, send_plan
 from cachebill.live.runtime.optimizer import shared_optimizer
@@ -363,3 +366,24 @@ def test_a_beta_flag_that_an_edit_needs_follows_the_clients_own(provider):
         claude(provider, effort=effort).messages.create(**ask, extra_headers={"anthropic-beta": "z,a"})
     first, second = [request.headers["anthropic-beta"] for request in provider.received]
     assert first == "z,a" and second.startswith("z,a,mid-conversation")
+
+
+@pytest.mark.parametrize("is_away", [False, True])
+def test_no_marker_is_dropped_while_the_ledger_is_away(is_away, home, monkeypatch):
+    def no_journal(*_):
+        raise LedgerError("away")
+
+    def answer(request):
+        sent.append(b"cache_control" in request.content)
+        return httpx.Response(200, content=reference.answer(now, json.loads(request.content)))
+
+    if is_away:
+        monkeypatch.setattr(Ledger, "journal", no_journal)
+    sent, reference, now = [], Provider(), time.time()
+    monkeypatch.setattr(time, "time", lambda: now)
+    client = cachebill.wrap(httpx.Client(transport=httpx.MockTransport(answer)), optimize=True)
+    for number in range(30):
+        now += 400
+        body = marked(MODEL | {"system": f"{number} {HANDBOOK}", "messages": ASK["messages"]}, "s", "5m")
+        client.post(ANTHROPIC.url, json=body)
+    assert all(sent) == is_away

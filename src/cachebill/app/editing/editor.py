@@ -227,6 +227,10 @@ class Editor:
                 for key in request.keys:
                     self._keep_warm.used(key, request.time or 0)
 
+    def set_cut_off(self, is_cut_off: bool) -> None:
+        """While it cannot hear of other workers' calls, it drops none of the application's markers."""
+        self._autopilot.is_cut_off = is_cut_off
+
     def dump(self) -> bytes:
         """What was learned: keyed fingerprints and sums, no text."""
         with self._lock:

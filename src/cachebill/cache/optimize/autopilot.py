@@ -44,6 +44,7 @@ class Decision:
     written: Request
     scorecard: Scorecard
     expected: Hit
+    is_sure_to_read: bool
     trial: tuple[MarkerPlan, Hit] | None
     written_hit: Hit | None = None
     was_held: bool = False
@@ -72,7 +73,7 @@ class _Records(Struct):
     spellings: dict[int, int] = {}
     decisions: int = 0
     now: float = 0
-    answer_seconds: float = 0  # until the latest answer began
+    answer_seconds: float = HOLD_SECONDS  # until the latest answer began
 
 
 class Autopilot:
@@ -81,6 +82,7 @@ class Autopilot:
     def __init__(self, will_remember: bool = True) -> None:
         """`will_remember` says that later calls are sure to learn from the first."""
         self._will_remember = will_remember
+        self.is_cut_off = False  # from other workers, who may be reading what its markers write
         self.reuse = ReuseStatistics()
         self._sent, self._written, self._trial = PromptCache(), PromptCache(), PromptCache()
         self._estimator = TokenEstimator()
@@ -108,45 +110,62 @@ class Autopilot:
         as_written = self._estimator.request(written) if written else copy(request)
         scorecard = self._records.scorecards.get(style := _style(request)) or Scorecard()
         _remember(self._records.scorecards, style, scorecard)
-        trial = None
+        seen = copy(request)  # without the entries that will not be ready for it
+        if not may_wait and request.time is not None:
+            seen.sees_until = request.time
+        id_, trial = randbits(63), None
         if (earlier := self._failed.pop(request.keys[-1], None)) is not None:
             plan = earlier if plan is None else plan  # a retry is no sign that prompts repeat
         elif call.prompt and request.rules.takes_markers(call.prompt.dialect):
             forecast = self.reuse.note(request, rates, unready)
-            trial = self._try(copy(request), forecast, may_wait)
+            trial = self._try(copy(seen), forecast)
             if plan is None:
-                plan = self._plan(request, forecast, scorecard, rates)
+                plan = self._plan(id_, seen, forecast, scorecard, rates)
         if plan is not None:
             request.replan(plan)
-        decision = Decision(randbits(63), request, as_written, scorecard, _served(self._sent, request), trial)
+            seen.replan(plan)
+        ready, expected = self._sent.lookup(seen), _served(self._sent, request)
+        is_sure = expected.tokens > 0 and expected == ready
+        decision = Decision(id_, request, as_written, scorecard, expected, is_sure, trial)
         _remember(self._unanswered, decision.id, decision)
         self._tidy(request.time)
         return decision
 
-    def _plan(self, request: Request, forecast: Forecast, scorecard: Scorecard, rates: Rates) -> MarkerPlan:
-        permission = _permission(request, scorecard, forecast.repeated * (rates.input - rates.cache_read))
+    def _plan(
+        self, id_: int, request: Request, forecast: Forecast, scorecard: Scorecard, rates: Rates
+    ) -> MarkerPlan:
+        sure_gain = forecast.repeated * (rates.input - rates.cache_read)
+        permission = scorecard.permission(bool(request.marks), sure_gain, request.total * rates.input)
         if permission is Permission.NONE:
             return request.plan
+        if permission is Permission.REPLACE and request.marks and (self.is_cut_off or _is_control(request)):
+            permission = Permission.LENGTHEN
         planner = Planner(request, forecast, self._sent.longest_entry(request), self._sent)
         # A job that forgets all after each call would lose the same bet every time.
-        if (
-            permission is Permission.READ
-            and scorecard.may_bet
-            and (self._will_remember or self._records.decisions)
-        ):
+        will_learn = self._will_remember or self._records.decisions
+        if permission is Permission.READ and scorecard.may_bet and will_learn:
             markers = tuple(Marker(marker.depth) for marker in planner.plan().markers)
             scorecard.bets -= bool(markers)
             return replace(request.plan, markers=markers)
-        return planner.plan(permission)
+        plan, as_written = planner.plan(permission), self._cost(request, request.plan, rates)
+        fee = self._cost(request, plan, rates) - as_written
+        if fee <= 0 or scorecard.reserve(id_, fee, as_written, request.time or 0):
+            return plan
+        # Reading is free, unless the entry is not ready.
+        reading = request.plan if request.marks else planner.plan(Permission.READ)
+        return reading if self._cost(request, reading, rates) <= as_written else request.plan
 
-    def _try(self, request: Request, forecast: Forecast, may_wait: bool) -> tuple[MarkerPlan, Hit]:
-        if not may_wait and request.time is not None:
-            request.sees_until = request.time
+    def _cost(self, request: Request, plan: MarkerPlan, rates: Rates) -> Money:
+        (planned := copy(request)).replan(plan)
+        return rates.input_cost(self._sent.expect(planned))
+
+    def _try(self, request: Request, forecast: Forecast) -> tuple[MarkerPlan, Hit]:
         request.replan(Planner(request, forecast, self._trial.longest_entry(request), self._trial).plan())
         return request.plan, _served(self._trial, request)
 
     def abandon(self, decision: Decision) -> None:
         """The provider answered with an error."""
+        decision.scorecard.release(decision.id)
         self._unanswered.pop(decision.id, None)
         _remember(self._failed, decision.request.keys[-1], decision.plan)
 
@@ -166,8 +185,9 @@ class Autopilot:
         outcome = Outcome(sent, decision.expected, tokens)
         counts = outcome.as_written(written, hit, self._has_one_spelling(sent, written))
         saving = rates.input_cost(counts) - rates.input_cost(tokens)
+        decision.scorecard.release(decision.id)
         decision.scorecard.add_result(rates.input_cost(counts), saving, outcome.read_from_others)
-        if decision.expected.tokens:
+        if decision.is_sure_to_read:
             decision.scorecard.last_read_missed = outcome.missed
         if decision.trial:
             (trial := copy(sent)).replan(decision.trial[0])
@@ -257,16 +277,12 @@ def _style(request: Request) -> int:
     return salt(f"{request.call.provider} {request.call.model} {sorted(places)}")
 
 
-def _permission(request: Request, scorecard: Scorecard, sure_gain: Money) -> Permission:
-    permission = scorecard.permission(bool(request.marks), sure_gain)
-    if permission is Permission.REPLACE and request.marks:
-        # The hash is unkeyed, so that workers with different ledgers choose the same prompts.
-        marked = request.path[: request.marks[-1].depth + 1]
-        node = next((node for node in marked if node.block.level is Level.MESSAGES), marked[-1])
-        day = int(request.time or 0) // _CONTROL_SECONDS
-        if ((crc32(node.block.text) if node.block.text else node.id) + day) % _CONTROL_EVERY == 0:
-            return Permission.LENGTHEN
-    return permission
+def _is_control(request: Request) -> bool:
+    """The hash is unkeyed, so that workers with different ledgers choose the same prompts."""
+    marked = request.path[: request.marks[-1].depth + 1]
+    node = next((node for node in marked if node.block.level is Level.MESSAGES), marked[-1])
+    day = int(request.time or 0) // _CONTROL_SECONDS
+    return ((crc32(node.block.text) if node.block.text else node.id) + day) % _CONTROL_EVERY == 0
 
 
 def _remember(latest: dict[int, T], key: int, value: T) -> None:

@@ -2,6 +2,7 @@
 
 from cachebill.cache.model.prompt_cache import Hit, checked_depths, counts_after
 from cachebill.cache.model.request import Request
+from cachebill.core.prompt import Level
 from cachebill.core.usage import Tokens
 
 
@@ -35,7 +36,9 @@ class Outcome:
         hit, read = _remeasured(request, hit), self._read
         if self.missed and hit.depth <= self._expected.depth and read.tokens < hit.tokens:
             return read
-        is_the_real_hit = hit.tokens and abs(hit.tokens - read.tokens) <= request.doubt(hit.tokens)
+        is_expected = request.rules.marked and hit.depth == self._expected.depth and not self.read_from_others
+        is_near = abs(hit.tokens - read.tokens) <= request.doubt(hit.tokens)
+        is_the_real_hit = hit.tokens and (is_expected or is_near)
         return Hit(hit.depth, read.tokens) if is_the_real_hit else hit
 
     def _left_by_others(self, request: Request) -> Hit:
@@ -43,8 +46,10 @@ class Outcome:
         read, path, marked = self._read, request.path, [mark.depth for mark in request.marks]
         if not request.rules.marked or read.depth in marked:
             return read
-        ends_earlier_request = read.depth + 1 < len(path) and path[read.depth + 1].block.role == "assistant"
-        if ends_earlier_request and len(path) - 1 in marked and read.depth in checked_depths(request):
+        # The read's depth is only an estimate, so any earlier request that ends there or later explains it.
+        ends = {node.depth - 1 for node in path[read.depth + 1 :] if node.block.role == "assistant"}
+        is_in_turns = path[read.depth].block.level is Level.MESSAGES
+        if is_in_turns and len(path) - 1 in marked and ends & checked_depths(request):
             return read
         depth = max((depth for depth in marked if depth < read.depth), default=-1)
         return (

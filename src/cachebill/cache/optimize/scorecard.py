@@ -18,6 +18,9 @@ _LOST_READ_WEIGHT = 4
 # further the trial is ahead.
 _LOSS_SHARE, _LOSS_SHARE_IN_LEAD = 0.0025, 0.0075
 _LEAST_LOSS_CALLS, _MOST_LOSS_CALLS = 1, 4
+# No write fee may take the loss past this share of the bill. A short run is counted as so many calls.
+_MOST_LOSS_SHARE, _LEAST_RUN_CALLS = 0.0125, 500
+_ANSWER_SECONDS = 600  # after which a call is taken to be lost
 _HOPE, _PAYBACK_SECONDS = 0.9, 300  # the share of recent write fees that is expected back, and how soon
 _BETS, _FIRST_CALLS = 1, 3  # how many of the first calls get a marker without any evidence
 _PARTIAL_VIEW_CALLS = 100
@@ -47,14 +50,33 @@ class Scorecard(Struct, array_like=True):
     last_read_missed: bool = False  # really
     bets: int = _BETS
     partial_view: int = 0  # for how many more calls we assume that others share the cache unseen
+    long_calls: float = 0
+    in_flight: dict[int, tuple[Money, float]] = {}  # the fees of unanswered calls, each with its time
 
     @property
     def may_bet(self) -> bool:
         return self.bets > 0 and self.calls < _FIRST_CALLS
 
-    def permission(self, is_marked: bool, sure_gain: Money) -> Permission:
-        """`sure_gain` is what reading its repeated part would have saved the present call."""
-        one_call = self.bill / max(self.calls, 1)
+    @property
+    def _one_call(self) -> float:
+        return self.bill / max(self.calls, 1)
+
+    def reserve(self, id_: int, fee: Money, as_written: Money, now: float) -> bool:
+        """Whether a call may pay `fee` above its cost as written, even if all fees in flight are lost."""
+        self.in_flight = {key: one for key, one in self.in_flight.items() if one[1] > now - _ANSWER_SECONDS}
+        calls_to_come = max(_LEAST_RUN_CALLS - self.long_calls, 0)
+        bill = self.long_bill + as_written + calls_to_come * (self._one_call or as_written)
+        if fee + sum(other for other, _ in self.in_flight.values()) > _MOST_LOSS_SHARE * bill + self.saved:
+            return False
+        self.in_flight[id_] = fee, now
+        return True
+
+    def release(self, id_: int) -> None:
+        self.in_flight.pop(id_, None)
+
+    def permission(self, is_marked: bool, sure_gain: Money, fresh_cost: Money) -> Permission:
+        """For a call whose repeated part would have saved `sure_gain`, and that costs so much uncached."""
+        one_call = self._one_call
         promise = self.added + sure_gain + (_HOPE * self.invested if self.has_read or sure_gain else 0)
         stake = min(max(promise, _LEAST_LOSS_CALLS * one_call), _MOST_LOSS_CALLS * one_call)
         share = _LOSS_SHARE if self.added < _LEAD * self.bill else _LOSS_SHARE_IN_LEAD
@@ -65,11 +87,9 @@ class Scorecard(Struct, array_like=True):
         if not is_marked:  # it reads nothing as written, so unseen calls can only add to the gain
             return Permission.REPLACE if promise > 0 else Permission.READ
         lead = _LEAD * self.bill - min(self.saved, 0)
-        if (
-            not self.partial_view
-            and self.dropped > _DROP_LEAD * one_call
-            and self.added + self.dropped > lead
-        ):
+        # Small calls whose writes went unread prove nothing about a much larger one.
+        is_proven = self.dropped > _DROP_LEAD * max(one_call, fresh_cost)
+        if is_proven and not self.partial_view and self.added + self.dropped > lead:
             return Permission.REPLACE
         if self.added <= lead:
             return Permission.NONE
@@ -98,6 +118,7 @@ class Scorecard(Struct, array_like=True):
 
     def add_result(self, as_written: Money, saving: Money, read_from_others: bool) -> None:
         keep = 1 - 1 / _BALANCE_MEMORY
+        self.long_calls = self.long_calls * keep + 1
         self.long_bill = self.long_bill * keep + as_written
         self.saved = self.saved * keep + saving
         self.partial_view = _PARTIAL_VIEW_CALLS if read_from_others else max(self.partial_view - 1, 0)

@@ -14,6 +14,7 @@ from cachebill.cache.optimize.summary import Summary
 from cachebill.catalog.efforts import check_level
 from cachebill.catalog.files import replace_file
 from cachebill.core.call import Call, Exchange
+from cachebill.core.errors import LedgerError
 from cachebill.core.fingerprint import Fingerprinter
 from cachebill.core.identity import PING_TAGS
 from cachebill.core.prompt import PromptTree
@@ -168,7 +169,12 @@ class Optimizer:
         if now - self._saved_at >= _SAVE_EVERY:
             self._saved_at = now
             self._save()
-        self._share()
+        try:
+            self._share()
+        except LedgerError:
+            self._editor.set_cut_off(True)
+            raise
+        self._editor.set_cut_off(False)
         if self._switches.keep_warm:
             self._send_pings()
 
