@@ -46,8 +46,8 @@ class Outcome:
         read, path, marked = self._read, request.path, [mark.depth for mark in request.marks]
         if not request.rules.marked or read.depth in marked:
             return read
-        # The read's depth is only an estimate, so any earlier request that ends there or later explains it.
-        ends = {node.depth - 1 for node in path[read.depth + 1 :] if node.block.role == "assistant"}
+        # The read's depth is only an estimate, so any earlier request that ends near or after it will do.
+        ends = {node.depth - 1 for node in path[read.depth :] if node.block.role == "assistant"}
         is_in_turns = path[read.depth].block.level is Level.MESSAGES
         if is_in_turns and len(path) - 1 in marked and ends & checked_depths(request):
             return read
