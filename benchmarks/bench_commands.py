@@ -27,7 +27,10 @@ _ON_THE_LOG = (
     "calls --json",
     "calls --id call-5",
     "check",
+    "profile",
+    "compare --before model=claude-sonnet-5 --after model=claude-sonnet-5",
     "replay",
+    "replay --policy as-sent --clear-at 20k --model claude-haiku-4-5",
     "replay --policy autopilot --emit emitted.jsonl",
     "export -o calls.csv",
     "export -o calls.parquet",
@@ -36,6 +39,15 @@ _ON_THE_LOG = (
     "reconcile --against cost.csv",
     "prices check",
     "probe --from",
+)
+_ON_TRANSCRIPTS = (
+    "audit",
+    "profile",
+    "compare --at 2026-03-15",
+    "blocks",
+    "replay",
+    "replay --policy as-sent --compact-at 100k",
+    "apply compact --yes --from",
 )
 _EMULATOR = (*CACHEBILL, "emulate", "--latency-ms", "0", "--port")
 
@@ -72,6 +84,7 @@ def _start_up(bench: Bench) -> Iterator[Row]:
         "`audit` of ten calls, cold cache folder": lambda: _command(
             f"audit {ten}", XDG_CACHE_HOME=tempfile.mkdtemp(dir=bench.scratch)
         ),
+        "`run` of an empty Python program": lambda: _command(f"run -- {sys.executable} -c pass"),
         "`prices MODEL`": lambda: _command(f"prices {MODEL}"),
     }
     for name, timed in cases.items():
@@ -95,7 +108,7 @@ def _commands(bench: Bench, calls: int) -> Iterator[Row]:
 
     write_transcripts(Path("transcripts"), bench.scale / 10)
     megabytes = sum(path.stat().st_size for path in Path("transcripts").rglob("*.jsonl")) / 1e6
-    for line in ("audit", "replay"):
+    for line in _ON_TRANSCRIPTS:
         name = f"`{line}`, {megabytes:,.0f} MB of transcripts"
         yield _row(name, partial(_command, f"{line} transcripts"), rounds)
 
