@@ -114,7 +114,7 @@ def test_a_few_new_calls_update_the_losses_without_a_replay(cli, home, location,
 
     monkeypatch.setattr(sampling, "_MOST_CALLS", most_calls)
     monkeypatch.setattr(sampling, "_WINDOW_CALLS", 20)
-    monkeypatch.setattr(memo, "_QUICK_CALLS", 500)
+    monkeypatch.setattr(memo, "QUICK_CALLS", 500)
     monkeypatch.setattr(memo, "_MOST_GROWTH", 0.07)
     monkeypatch.setattr(memo, "_MOST_GROWTH_OF_A_FINDING", 0.5)
     lines = list(traffic.mixed_calls(600, per_hour=500))
@@ -134,7 +134,7 @@ def test_a_few_new_calls_update_the_losses_without_a_replay(cli, home, location,
 
 def test_a_new_kind_of_miss_is_replayed_at_once(cli, home, location, monkeypatch):
     monkeypatch.setattr("cachebill.app.ledger.forget_findings", lambda: None)
-    monkeypatch.setattr(memo, "_QUICK_CALLS", 1)
+    monkeypatch.setattr(memo, "QUICK_CALLS", 1)
     monkeypatch.setattr(memo, "_MOST_GROWTH", 100)
     monkeypatch.setattr(memo, "_MOST_GROWTH_OF_A_FINDING", 100)
     lines = list(traffic.mixed_calls(120, per_hour=200))
