@@ -12,7 +12,8 @@ from msgspec import Raw, Struct, json
 from cachebill.billing.price import price
 from cachebill.billing.totals import combined, regrouped, select, totals_by
 from cachebill.core.call import Call
-from cachebill.core.identity import ITEMISED_BY, METERED, counts_key, distinct, may_be_replayed, record_key
+from cachebill.core.identity import ITEMISED_BY, METERED, counts_key, may_be_replayed, record_key
+from cachebill.core.joining import distinct
 from cachebill.core.query import Group, Selection, Total
 from cachebill.sources.io.batches import Progress
 from cachebill.sources.io.files import PathLike

@@ -9,7 +9,8 @@ from math import inf
 from cachebill.cache.model.request import context_tokens
 from cachebill.catalog.cache_rules import rules_for
 from cachebill.core.call import Call
-from cachebill.core.identity import distinct, in_time_order, record_key
+from cachebill.core.identity import in_time_order, record_key
+from cachebill.core.joining import distinct
 from cachebill.core.miss import Cause
 from cachebill.core.query import Selection
 from cachebill.ledger.anchors import ANY_PROMPT, NEAREST, anchors_to_find

@@ -8,7 +8,8 @@ from itertools import chain
 from cachebill.cache.diagnose.diagnoser import diagnose
 from cachebill.catalog.prices import catalog_version
 from cachebill.core.call import Call
-from cachebill.core.identity import distinct, in_time_order, record_key
+from cachebill.core.identity import in_time_order, record_key
+from cachebill.core.joining import distinct
 from cachebill.core.query import Selection
 from cachebill.ingest.history import STEP_BLOCKS, STEP_CALLS, history_of, within_budget
 from cachebill.ingest.rules import under_stored_rules

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from msgspec.structs import replace
 
 from cachebill.core.call import Call
-from cachebill.core.identity import Joined, join, merge
+from cachebill.core.joining import Joined, join, merge
 from cachebill.ledger.entry import Entry, facts_of, record_hash
 from cachebill.ledger.prompts import PromptWriter
 

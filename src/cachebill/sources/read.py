@@ -11,13 +11,8 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct, field
 
 from cachebill.core.call import Call, Exchange
-from cachebill.core.identity import (
-    distinct,
-    exchange_record,
-    in_time_order,
-    is_from_gateway_cache,
-    with_request_mark,
-)
+from cachebill.core.identity import exchange_record, in_time_order, is_from_gateway_cache, with_request_mark
+from cachebill.core.joining import distinct
 from cachebill.core.prompt import PromptTree
 from cachebill.sources.agents.claude_code import relatives, subagent_files
 from cachebill.sources.format import Format, recognise

@@ -17,15 +17,8 @@ from msgspec.structs import astuple, replace
 from cachebill.catalog.hosts import maker_of
 from cachebill.catalog.names import same_model
 from cachebill.core.call import Call
-from cachebill.core.identity import (
-    SIDE_THREAD,
-    STREAM,
-    TRANSCRIPT,
-    UNLOGGED,
-    distinct,
-    is_stand_in,
-    record_key,
-)
+from cachebill.core.identity import SIDE_THREAD, STREAM, TRANSCRIPT, UNLOGGED, is_stand_in, record_key
+from cachebill.core.joining import distinct
 from cachebill.core.money import Stated
 from cachebill.core.usage import Pass, Tokens, Usage, sum_of_tokens
 from cachebill.wire.answer import MAX_AMOUNT, Count
