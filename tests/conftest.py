@@ -3,6 +3,7 @@
 import os
 import sys
 import tarfile
+import time
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,7 @@ def _no_real_home(tmp_path_factory):
         patch.setattr("tempfile.tempdir", temporary)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("TZ", "UTC")
+        patch.delenv("COLUMNS", raising=False)  # readline sets it for pytest's workers
         yield
 
 
@@ -43,6 +45,7 @@ def home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.chdir(folder)
+    time.tzset()  # an earlier test may have changed TZ
     _forget_settings()
     yield folder
     if interceptors := sys.modules.get("cachebill.live.runtime.interceptor"):
