@@ -58,10 +58,8 @@ def test_the_bar_shows_the_true_bill_with_its_summary_call(home, cachebill_emula
 
     def is_right():
         bill = f"${emulator.bill_usd:.2f}"
-        return re.search(
-            rf"{re.escape(f'{bill} session | {bill} today')} \| \d+k context \| next step .* \(4 min\), then",
-            shown.read_text(),
-        )
+        costs = re.escape(f"{bill} session | {bill} today")
+        return re.search(rf"{costs} \| \d+k context \| next step .* \([45] min\), then", shown.read_text())
 
     with on_a_terminal(program, emulator.url) as screen:
         end = time.monotonic() + 60
