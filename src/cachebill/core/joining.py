@@ -182,7 +182,7 @@ def _drop_stand_ins(joined: list[Joined]) -> None:
         session_key(source, one.call.session)
         for one in joined
         for source in one.records
-        if source not in ITEMISED_BY
+        if source in ITEMISED_BY.values()
     }
     for one in joined:
         one.is_dropped |= is_stand_in(one.call) and session_key(one.call.source, one.call.session) in logged

@@ -28,11 +28,15 @@ def review_traffic(traffic: Traffic, selection: Selection, totals: dict[str | No
         calls, weights, keys = sample(traffic, selection)
     reviewed = _review(traffic, selection, totals, calls, weights, keys)
     if weights and (reviewed.saving is not None or reviewed.recommendations):
-        reviewed.notes.insert(0, f"Savings are estimated from a replay of {len(weights):,} of the calls.")
+        reviewed.notes.insert(0, sampling_note(len(weights)))
     span, cells = (selection.since, selection.until), _cells(reviewed.findings, calls, keys or {})
     latest = (calls[-1].started or 0) if calls else 0
     remember(traffic, selection, Memo(reviewed, terms, span, list(by_cell.items()), cells, latest))
     return reviewed
+
+
+def sampling_note(replayed: int) -> str:
+    return f"Savings are estimated from a replay of {replayed:,} of the calls."
 
 
 def _cells(findings: list[Finding], calls: list[Call], keys: dict[Cell, Cell]) -> list[set[Group]]:

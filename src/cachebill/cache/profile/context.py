@@ -105,22 +105,22 @@ class Context(Struct, eq=False):
 
     def split(self, items: Sequence[Item], tokens: int) -> list[int]:
         """Share out new tokens by size. The last call's output tells how many of them the model wrote."""
-        said, others, thinking = [0] * len(items), [0] * len(items), [0] * len(items)
-        thinks_at = None
+        if self.last is None or not items:  # a repeated request adds nothing
+            return shares(tokens, [item.size for item in items])
+        said, others = [0] * len(items), [0] * len(items)
+        thinking, thinks_at = 0, None
         for at, item in enumerate(items):
             if item.part in _SAID:
                 said[at] = item.size
             elif item.part is Part.REASONING:
-                thinking[at] = item.size
+                thinking += item.size
                 thinks_at = at if thinks_at is None else thinks_at
             else:
                 others[at] = item.size
-        if self.last is None or not items:  # a repeated request adds nothing
-            return shares(tokens, [item.size for item in items])
         density, made, spoken, rest = self.density, self.last.tokens, sum(said), sum(others)
         expected, hidden = spoken * density, 0
         if thinks_at is not None:  # logs hide most of it
-            thought = max(made.reasoning or made.output - expected, sum(thinking) * density)
+            thought = max(made.reasoning or made.output - expected, thinking * density)
             hidden = (
                 max(int(min(thought, tokens - expected - rest * density)), 0) if spoken + rest else tokens
             )

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from cachebill.app.auditing.advice import with_whole_threads
 from cachebill.app.auditing.memo import Reviewed
+from cachebill.app.auditing.review import sampling_note
 from cachebill.app.auditing.sampling import sample, whole_selection
 from cachebill.billing.currency import Converter
 from cachebill.cache.advise.findings import review
@@ -48,8 +49,7 @@ class Sample:
     def review(self) -> Reviewed:
         """The findings of a sample, as the audit makes them, but without its recommendations."""
         found = review(self.calls, self.weights, self.keys)
-        note = f"Savings are estimated from a replay of {len(self.factors):,} of the calls."
-        return Reviewed(found.findings, found.saving, [note])
+        return Reviewed(found.findings, found.saving, [sampling_note(len(self.factors))])
 
 
 def take_sample(traffic: Traffic, selection: Selection, count: int, converter: Converter) -> Sample:
